@@ -11,6 +11,7 @@ from scipy.special import chdtrc, expit, ndtri
 
 from models.core.errors import LabcardsError
 from models.core.shapes import Flags, Floats
+from models.estimates import Estimate
 from models.fitting.design import (
     Design,
     Predictor,
@@ -20,7 +21,7 @@ from models.fitting.design import (
     check_size,
     separates,
 )
-from models.fitting.metrics import Estimate, Roc
+from models.fitting.metrics import Roc
 from models.fitting.table import Source, Table
 from models.fitting.tiers import Tiers, count_tiers
 

@@ -3,17 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from msgspec import Struct
 
 from models.core.shapes import Flags, Floats, Integers
-
-
-class Estimate(Struct, frozen=True):
-    """A figure and its 95% interval. NaN, which is null in JSON, where there is none."""
-
-    value: float
-    low: float
-    high: float
+from models.estimates import Estimate
 
 
 class Roc:
@@ -53,17 +45,6 @@ class Roc:
 def resamples_for(size: int) -> int:
     """Fewer where the sample is so large that its intervals are narrow anyway."""
     return 1000 if size <= 20_000 else 400
-
-
-def proportion(flags: Flags) -> Estimate:
-    """A share with its bootstrap interval, or the exact one at 0 and 1, where resamples never vary."""
-    if not (size := len(flags)):
-        return Estimate(np.nan, np.nan, np.nan)
-    share, edge = float(flags.mean()), 0.025 ** (1 / size)
-    if share in (0, 1):
-        return Estimate(share, share * edge, max(share, 1 - edge))
-    draws = np.random.default_rng(0).binomial(size, share, 4000) / size
-    return Estimate(share, *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
 def bootstrap(statistic: Callable[[Floats], Sequence[float] | Floats], size: int) -> list[Estimate]:

@@ -19,7 +19,7 @@ from models.core.errors import LabcardsError
 from models.core.model import Model
 from models.core.refitting import FEWEST_IN_GROUP, Values
 from models.core.shapes import Flags, Floats, Integers
-from models.fitting.censoring import censoring_weights, follow_up, outcome_by
+from models.fitting.censoring import by_horizon, follow_up
 from models.fitting.cohort import Cohort
 from models.fitting.design import ADVISED_PER_TERM
 from models.fitting.discriminant import fit_discriminant
@@ -87,9 +87,7 @@ class _Work:
             days = np.full(len(self.group), horizon)
         self.group = np.where(np.isnan(days), -1, self.group)
         x, group = self.complete("the fit", lambda one: [one.scores.get(score)])
-        days = days[self._rows]
-        status = outcome_by(horizon, group, days)
-        weights = censoring_weights(np.minimum(days, horizon), status < 0, np.digitize(x[:, 0], strata))
+        status, weights = by_horizon(horizon, group, days[self._rows], np.digitize(x[:, 0], strata))
         known, events = status >= 0, status[status >= 0] == 1
         self.groups = {f"no event by day {horizon:g}": int((~events).sum()), "event": int(events.sum())}
         if min(self.groups.values()) < FEWEST_IN_GROUP:

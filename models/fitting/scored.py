@@ -10,7 +10,8 @@ from models.core.assessment import TIERS, Assessment
 from models.core.errors import LabcardsError
 from models.core.model import Model
 from models.core.shapes import Flags, Floats, Integers
-from models.fitting.censoring import follow_up, outcome_by
+from models.estimates import outcome_by
+from models.fitting.censoring import follow_up
 from models.fitting.cohort import Cohort
 from models.fitting.design import read_outcome
 from models.fitting.table import Source, Table

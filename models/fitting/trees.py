@@ -15,10 +15,11 @@ from models.core.chart import DAY, YEAR, Chart, Result
 from models.core.definition import Definition, Parameter, shipped_definition
 from models.core.errors import LabcardsError
 from models.core.shapes import Flags, Floats
+from models.estimates import Estimate
 from models.fitting.boosting import Trial, boost, plain_trees, predict
 from models.fitting.histories import Histories, histories_of_table, subset
 from models.fitting.logistic import logit
-from models.fitting.metrics import Estimate, Roc, bootstrap, folds
+from models.fitting.metrics import Roc, bootstrap, folds
 from models.fitting.saving import checked
 from models.fitting.table import Source
 from models.fitting.tiers import SPECIFICITIES, Tiers, count_tiers, cuts_at_specificity

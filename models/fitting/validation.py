@@ -15,8 +15,9 @@ from scipy.special import ndtri
 from models.core.errors import LabcardsError
 from models.core.refitting import FEWEST_IN_GROUP
 from models.core.shapes import Flags, Floats
+from models.estimates import Estimate, proportion
 from models.fitting.logistic import logit
-from models.fitting.metrics import Estimate, Roc, bootstrap, proportion, resamples_for
+from models.fitting.metrics import Roc, bootstrap, resamples_for
 from models.fitting.scored import Scored
 
 ADVISED_EVENTS = 100

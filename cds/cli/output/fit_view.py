@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from models.core.text import plain
+from models.estimates import Estimate
 from models.fitting import DiscriminantFit, LogisticFit, Refit, Thresholds, TreesFit, Validation
 from models.fitting.design import Sample
 from models.fitting.discriminant import Allocation
 from models.fitting.logistic import ChiSquare, Regression
-from models.fitting.metrics import Estimate
 from models.fitting.tiers import Tiers
 
 _APPROACHES = {"all": "All at once", "stepwise": "Stepwise"}

@@ -4,8 +4,8 @@ import pytest
 from cds.training import read_cohort
 from models.catalogue import build, shipped
 from models.core.errors import LabcardsError
+from models.estimates import censoring_weights
 from models.fitting import Cohort, refit
-from models.fitting.censoring import censoring_weights
 from models.kawasaki.parameters import SIGNS
 from tests.support.shared import SHARED, needs_shared
 

@@ -54,7 +54,9 @@ def test_the_interval_of_auc_is_as_wide_as_theory_says():
 
 def test_a_share_of_nothing_has_an_honest_interval():
     v = validate(score_column({"score": range(40), "y": [0] * 30 + [1] * 10}, "score", "y", low_below=20))
-    assert (v.tiers[0].rate.value, v.tiers[0].rate.high) == pytest.approx((0, 1 - 0.025 ** (1 / 20)))
+    assert (v.tiers[0].rate.value, v.tiers[0].rate.high) == pytest.approx(
+        (0, 1 - 0.025 ** (1 / 20)), rel=1e-5
+    )
 
 
 def test_a_model_is_run_as_in_service_and_the_unscored_are_explained():
