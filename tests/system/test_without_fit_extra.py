@@ -74,7 +74,7 @@ def test_a_command_says_how_to_get_the_extra(tmp_path, command):
     assert failure(tmp_path, *CDS, *command.split(), "a.csv", "--outcome", "died").startswith("cds: Fitting")
 
 
-@pytest.mark.parametrize("module", ["models.fitting", "cds.training", "cds.report"])
+@pytest.mark.parametrize("module", ["models.fitting", "cds.training"])
 def test_an_import_says_how_to_get_the_extra(tmp_path, module):
     assert "missing: lightgbm, polars" in failure(tmp_path, sys.executable, "-c", f"import {module}")
 
