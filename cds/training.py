@@ -1,4 +1,4 @@
-"""Training data as this site reads it: its own units for tables, and the service's reader for FHIR."""
+"""Patients with outcomes as this site reads them: from a table, from FHIR or from the stored record."""
 
 import csv
 import os
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cds.api import read_charts
 from cds.files.site import site_models, site_reader
 from models.catalogue import build
 from models.colorectal import Colorectal
+from models.core.assessment import Assessment
 from models.core.chart import DAY, Chart
 from models.core.errors import LabcardsError
 from models.core.model import Model
@@ -24,6 +26,9 @@ from models.fitting.cohort import Cohort, Patients, iso_day
 from models.fitting.histories import Histories, histories_of_charts, histories_of_table, index_dates
 from models.fitting.table import Table
 from models.linear.reading import look_back, read_input
+
+if TYPE_CHECKING:
+    from cds.store.database import Connection
 
 File = str | Path
 Columns = Mapping[str, str] | None
@@ -78,6 +83,63 @@ def read_cohort(
     return Cohort(
         patients, outcome, charts, [f"{absent:,} listed patients are not in the FHIR data."] if absent else []
     )
+
+
+def read_record(
+    connection: "Connection",
+    models: Sequence[Model],
+    outcomes: File,
+    outcome: str,
+    *,
+    columns: Columns = None,
+    server: str | None = None,
+) -> list[Cohort]:
+    """For one version or two, what was recorded for each listed patient on one and the same chart.
+
+    That is the last by the patient's `as_of`, or with no such column the first.
+    """
+    from cds.jobs.keys import key
+    from cds.scoring.trials import day_of, scorings_by, trial_of
+    from cds.store.record import trials
+
+    patients = _listed(outcomes, outcome, columns)
+    ids, server = list(map(key, patients.ids)), server and server.rstrip("/")
+    trial = trial_of(connection, *models)
+    servers = trials.patients(connection, trial, server)
+    if shared := next((servers[id] for id in ids if len(servers.get(id, ())) > 1), None):
+        raise LabcardsError(
+            f"A listed id is known from {' and '.join(map(repr, shared))}. Say which is meant with --server."
+        )
+    if patients.table.find("as_of"):
+        days = dict(zip(ids, patients.every_date("as_of").tolist(), strict=True))
+        found = scorings_by(connection, trial, server, days)
+        notes = ["Each patient's result is the last that was recorded by their listed day."]
+        if old := sum(days[id] - day_of(it.chart) > 30 for id, it in found.items()):
+            notes[0] += f" For {old:,} it was then over 30 days old."
+    else:
+        found = {it.patient: it for it in trials.first_scorings(connection, trial, server, ids)}
+        notes = ["Each patient's result is the first that was recorded, and their follow-up starts there."]
+    named = " beside ".join(f"{it.id} {it.version}" for it in models)
+    if not found:
+        raise LabcardsError(
+            f"The record has no result of {named} for any patient in {outcomes}, by any as_of that it gives. "
+            f"It has results for {len(servers):,} patients."
+        )
+    if unlisted := len(servers.keys() - set(ids)):
+        notes.append(f"{unlisted:,} more patients were scored, and are not in the list of outcomes.")
+    charts = [found[id].chart if id in found else Chart(id, 0) for id in ids]
+    scored_on = np.array([day_of(found[id].chart) if id in found else np.nan for id in ids], float)
+
+    def recorded(id: str, side: int, model: Model) -> Assessment:
+        if id not in found:
+            return Assessment(id, model.id, "not-applicable", reason="No result is in the record.")
+        return found[id].assessments[side] or model.assess([found[id].chart])[0]
+
+    source = f"the stored record, with outcomes from {patients.table.name}"
+    return [
+        Cohort(patients, outcome, charts, notes, [], [recorded(id, *it) for id in ids], scored_on, source)
+        for it in enumerate(models)
+    ]
 
 
 def read_histories(

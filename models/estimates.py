@@ -44,7 +44,7 @@ def proportion(flags: Flags, weights: Floats | None = None) -> Estimate:
         size = yes * no / float(np.square(weights * (flags - share)).sum())
     else:
         size = total**2 / float(np.square(weights).sum())
-    size = min(size, len(flags))
+    size = min(size, int(np.count_nonzero(weights)))
     return binomial(share * size, size)
 
 

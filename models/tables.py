@@ -27,7 +27,7 @@ MAX_BYTES = 1 << 30  # after decompression
 _HEADER_WITHIN = 100  # rows
 _PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_UNIT = re.compile(r"(.+?)(?:\s+\((.*)\)|\s*\[(.*)\])")
+_UNIT = re.compile(r"(.+?)(?:(?:\s+\(|\s*\uff08)(.*)[)\uff09]|\s*\[(.*)\])")
 
 Row = tuple[int, list[str]]  # a line number and its cells
 

@@ -13,7 +13,7 @@ TableFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table: CSV, E
 Data = Annotated[list[Path], typer.Argument(metavar="PATH...", help="One table, or FHIR with --outcomes.")]
 Outcome = Annotated[str, typer.Option(metavar="COL", help="The column of outcomes.")]
 Outcomes = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="For FHIR: a table of patients and outcomes.")
+    Path | None, typer.Option(metavar="FILE", help="A table of patients' FHIR ids and outcomes.")
 ]
 Event = Annotated[
     str | None, typer.Option(metavar="LABEL", help="The outcome that is the event, unless it is 1 or yes.")

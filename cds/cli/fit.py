@@ -191,7 +191,8 @@ def trees(
         seed=seed,
     )
     fit = fit_histories(histories, default, specificities, seed)
-    show({key: value for key, value in asdict(fit).items() if key != "trees"}, fit_view.trees(fit), as_json)
+    shown = {key: value for key, value in asdict(fit).items() if key not in ("trees", "training_digest")}
+    show(shown, fit_view.trees(fit), as_json)
     if save:
         _save(trees_definition(fit, model_id, version=version, base=default.definition), save)
 

@@ -1,6 +1,6 @@
 """`cds models`: read the model cards, and take a site's own version from silent to live and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -92,38 +92,84 @@ def _templates(runtime: "Runtime", connection: "Connection") -> dict[str, str]:
 
 
 def compare(model: ModelId) -> None:
-    """Count the live and the silent versions' results on the same charts."""
-    from cds.store.record import versions
+    """Count the current and the silent versions' results on the same charts."""
+    from cds.scoring.trials import candidates, current_version
 
     with connected() as (runtime, connection):
-        has_live = model in runtime.registry.active(connection).live
-        silent = [it.version for it in versions.stored(connection) if it.model == model and it.silent]
-        if not silent:
+        tried = candidates(runtime.registry, connection, model)
+        current = current_version(runtime.registry, connection, model)
+        if not tried and not (current and runtime.settings.modes.get(model) == "silent"):
             raise LabcardsError(f"No version of {model} runs silently. Add one with `cds models add FILE`.")
-        for version in silent:
-            rows = versions.compare(connection, model, version)
-            agreed = sum(count for live, trial, count in rows if live == trial)
-            total = sum(count for *_, count in rows)
-            if not rows:
-                print(f"{model} {version} has scored nobody yet. Wait for hooks, or run `cds screen`.")
-            elif has_live:
-                print(f"{model} {version}: the same result as live on {agreed} of {total} charts")
-                for live, trial, count in [("live", "silent", "charts"), *rows]:
-                    print(f"  {live:<20}{trial:<20}{count:>8}")
-            else:
-                print(f"{model} {version} has no live version to compare with. Its own results:")
-                for result in sorted({trial for _, trial, _ in rows}):
-                    print(f"  {result:<20}{sum(count for _, trial, count in rows if trial == result):>8}")
+        for version in tried or [str(current)]:
+            print(*_agreement(runtime, connection, model, version), sep="\n")
 
 
-def promote(model: ModelId, version: str) -> None:
-    """Make a stored version live, with no restart."""
-    from cds.store.record import versions
+def _agreement(runtime: "Runtime", connection: "Connection", model: str, version: str) -> Iterator[str]:
+    from cds.scoring.trials import current_version, trial_of
+    from cds.store.record import trials
+
+    find, current = runtime.registry.model, current_version(runtime.registry, connection, model)
+    other = find(model, current) if current and current != version else None
+    rows = trials.pairs(connection, trial_of(connection, find(model, version), other)) if other else []
+    if rows:
+        role = "live" if runtime.settings.modes.get(model, "on") == "on" else "current"
+        agreed = sum(it.charts for it in rows if it.result == it.other_result)
+        total = sum(it.charts for it in rows)
+        yield f"{model} {version}: the same result as {role} {current} on {agreed} of {total} charts"
+        yield f"  {role:<20}{'this version':<20}{'charts':>8}"
+        yield from (f"  {it.other_result:<20}{it.result:<20}{it.charts:>8}" for it in rows)
+        advised, before = sum(it.advised for it in rows), sum(it.other_advised for it in rows)
+        if advised or before:
+            yield f"  It has advice for {advised} of these charts, and the {role} version for {before}."
+    elif own := trials.pairs(connection, trials.Trial(model, version, None)):
+        why = "has no live version to compare with" if current is None else "is the current version"
+        why = f"has not yet met {current} on a chart" if other else why
+        yield f"{model} {version} {why}. Its own results:"
+        yield from (f"  {it.result:<20}{it.charts:>8}" for it in own)
+    else:
+        yield f"{model} {version} has scored nobody yet. Wait for hooks, or run `cds screen`."
+
+
+def promote(
+    model: ModelId,
+    version: str,
+    unscored: Annotated[
+        bool, typer.Option("--unscored", help="Promote it though it has scored nobody here.")
+    ] = False,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why, or on whose decision. It is kept in the log.")
+    ] = None,
+) -> None:
+    """Show the evidence for a stored version, and make it live with no restart."""
+    from cds.store.record import trials, versions
+    from models.core.text import plain
 
     with connected() as (runtime, connection):
         version = versions.resolve(connection, model, version)
         runtime.registry.model(model, version)  # fail here, not in the service, if it cannot run
-        versions.promote(connection, model, version)
+        scored = trials.patients_scored(connection, model, version)
+        validated = versions.last_validation(connection, model, version)
+        shipped = runtime.registry.shipped.get(model)
+        # Going back must never be the hard way.
+        returns = versions.has_been_live(connection, model, version) or (
+            shipped and shipped.version == version
+        )
+        if not (scored or validated or returns or unscored):
+            raise LabcardsError(
+                f"{model} {version} has scored nobody here, so it is not promoted. Let it run silently, or "
+                "run `cds screen` on an export. If it has only new wording, or `cds backtest` is your "
+                "evidence, give --unscored, and say so with --reason."
+            )
+        evidence = [f"{model} {version} has scored {scored:,} patient{'s' * (scored != 1)} in the record."]
+        if scored:
+            evidence += _agreement(runtime, connection, model, version)
+        if validated:
+            when, by, summary = validated
+            evidence.append(f"\nValidated on {when.astimezone():%Y-%m-%d} by {by}:\n{summary}\n")
+        else:
+            evidence.append("No validation against outcomes is stored for it. `cds validate` makes one.")
+        print(shown := "\n".join(evidence))
+        versions.promote(connection, model, version, shown, reason and plain(reason))
         mode = runtime.settings.modes.get(model, "on")
     print(f"{model} {version} is live." + ("" if mode == "on" else f" CDS_MODES still keeps it {mode}."))
 

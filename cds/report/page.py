@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from models.core.scores import figure, percent
 from models.core.text import in_order
 from models.estimates import Estimate
 
@@ -18,16 +19,26 @@ def render_page(package: str, template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": _figure, "interval": _interval, "whole": "{:,}".format}
+    templates.filters |= {
+        "figure": _figure,
+        "interval": _interval,
+        "whole": "{:,}".format,
+        "number": figure,
+        "percent": percent,
+    }
     today = datetime.now(UTC).astimezone().date()
     return in_order(templates.get_template(template).render(values, today=today))
 
 
 def _figure(estimate: Estimate | None, form: str) -> str:
-    return "–" if estimate is None or math.isnan(estimate.value) else format(estimate.value, form)
+    return (
+        "–"
+        if estimate is None or math.isnan(estimate.value)
+        else format(estimate.value, form).replace("-", "−")
+    )
 
 
 def _interval(estimate: Estimate | None, form: str) -> str:
     if estimate is None or math.isnan(estimate.low):
         return ""
-    return f"{format(estimate.low, form).rstrip('%')} to {estimate.high:{form}}"
+    return f"{format(estimate.low, form).rstrip('%')} to {estimate.high:{form}}".replace("-", "−")

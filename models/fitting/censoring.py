@@ -1,25 +1,45 @@
 """Outcomes within a fixed time, where some patients leave follow-up before it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from models.core.shapes import Floats, Integers
-from models.estimates import censoring_weights, outcome_by
-from models.fitting.cohort import Patients
+from models.core.shapes import Flags, Floats, Integers
+from models.estimates import Estimate, censoring_weights, outcome_by, proportion
 
 
-def follow_up(patients: Patients) -> Floats | None:
-    """Days to the event or to the last contact, where the table gives them."""
-    table = patients.table
-    header = table.find("follow_up_days") or table.find("days_at_risk")
-    if header is None:
-        return None
-    days = table.numbers(header)
-    if (days < 0).any():
-        raise table.refusal(header, days < 0, "is negative")
-    return patients.each(header, days)
+@dataclass(frozen=True)
+class Followed:
+    """Each patient's state at the horizon."""
 
+    events: Flags
+    censored: Flags
+    days: Floats  # at most the horizon
 
-def by_horizon(horizon: float, group: Integers, days: Floats, strata: Integers) -> tuple[Integers, Floats]:
-    """Each patient's state at the horizon, as `outcome_by` gives it, and their weight."""
-    status = outcome_by(horizon, group, days)
-    return status, censoring_weights(np.minimum(days, horizon), status < 0, strata)
+    @classmethod
+    def to(cls, horizon: float, events: Flags, days: Floats | None) -> "Followed":
+        """With no `days`, everyone was followed to the horizon."""
+        if days is None:
+            days = np.full(len(events), horizon)
+        status = outcome_by(horizon, events.astype(np.intp), days)
+        return cls(status == 1, status < 0, np.minimum(days, horizon))
+
+    def __getitem__(self, rows: Flags) -> "Followed":
+        return Followed(self.events[rows], self.censored[rows], self.days[rows])
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def spared(self) -> Flags:
+        return ~(self.events | self.censored)
+
+    def weights(self, strata: Integers | Flags) -> Floats:
+        """Those who stayed stand in for those of their stratum who were lost."""
+        if not self.censored.any():
+            return np.ones(len(self))
+        return censoring_weights(self.days, self.censored, strata.astype(np.intp))
+
+    def risk(self) -> Estimate:
+        """Kaplan and Meier's."""
+        return proportion(self.events, self.weights(np.zeros(len(self), bool)))

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from models.core.assessment import Assessment
 from models.core.chart import DAY, YEAR, Chart, Finding, Reason, Result, SetAside
 from models.core.errors import LabcardsError
 from models.core.model import Model
@@ -32,14 +33,18 @@ class Patients:
     def of(cls, table: Table) -> "Patients":
         header = table.find("patient") or table.find("patient_id") or table.find("id")
         if header is None:
-            rows = np.arange(len(table))
-            return cls(table, [f"line {table.line(row)}" for row in range(len(table))], rows, rows)
+            return cls.of_rows(table)
         cells = table.text(header).str.strip_prefix("Patient/")
         if cells.has_nulls():
             raise table.refusal(header, cells.is_null().to_numpy(), "is where a patient's id should be")
         of_row = cells.rank("dense").to_numpy().astype(np.intp) - 1
         first_row = np.unique(of_row, return_index=True)[1]
         return cls(table, cells.gather(first_row).to_list(), of_row, first_row, header)
+
+    @classmethod
+    def of_rows(cls, table: Table) -> "Patients":
+        rows = np.arange(len(table))
+        return cls(table, [f"line {line}" for line in table.lines()], rows, rows)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -94,6 +99,11 @@ class Cohort:
     outcome: str
     charts: list[Chart]
     notes: list[str] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)  # for whoever typed the command
+    # From the stored record: what the model made of each chart at the time, and on which day.
+    recorded: list[Assessment] | None = None
+    scored_on: Floats | None = None
+    source: str = ""
 
     @classmethod
     def of_table(cls, source: Source, outcome: str, model: Model) -> "Cohort":
@@ -124,10 +134,10 @@ class Cohort:
         for name in headers:
             _fill(charts, patients, name, rows, days)
         absent = [item.name for item in model.inputs if item.role != "context" and item.name not in headers]
-        notes = [f"Read from the table: {', '.join(headers)}."]
+        hints = [f"Read from the table: {', '.join(headers)}."]
         if absent:
-            notes.append(f"It has no column for: {', '.join(absent)}. {_NAME_THEM}")
-        return cls(patients, outcome, charts, notes)
+            hints.append(f"It has no column for: {', '.join(absent)}. {_NAME_THEM}")
+        return cls(patients, outcome, charts, hints=hints)
 
 
 def _days(patients: Patients) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from scipy.special import chdtrc, expit, ndtri
+from scipy.special import chdtrc, expit
 
 from models.core.errors import LabcardsError
 from models.core.shapes import Flags, Floats
@@ -21,7 +21,7 @@ from models.fitting.design import (
     check_size,
     separates,
 )
-from models.fitting.metrics import Roc
+from models.fitting.metrics import Roc, Z
 from models.fitting.table import Source, Table
 from models.fitting.tiers import Tiers, count_tiers
 
@@ -173,6 +173,24 @@ def logit(x: Floats, events: Flags, names: Sequence[str]) -> Logit:
     return Logit(back @ fit.params, back @ covariance @ back.T, standard @ fit.params)
 
 
+def weighted_logit(x: Floats, events: Flags, weights: Floats, offset: Floats | None = None) -> Logit:
+    """With censoring weights, which call for the sandwich covariance. Rows without weight are left out."""
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    kept = weights > 0
+    x, events, weights = x[kept], events[kept], weights[kept]
+    if x.size:
+        plain = logit(x, events, [f"input {n + 1}" for n in range(x.shape[1])])  # refuses separation
+        if offset is None and (weights == 1).all():
+            return plain
+    design = np.column_stack([np.ones(len(x)), x])
+    offset = None if offset is None else offset[kept]
+    fit = GLM(events, design, Binomial(), offset, var_weights=weights).fit()
+    influence = design * (weights * (events - fit.mu))[:, None] @ fit.normalized_cov_params
+    return Logit(fit.params, influence.T @ influence, design @ fit.params)
+
+
 def _refuse_joint_separation(x: Floats, events: Flags, names: Sequence[str]) -> None:
     """Separation is a direction in which no patient's outcome is on the wrong side: a linear programme."""
     from scipy.optimize import linprog
@@ -242,7 +260,7 @@ def _backward_wald(
 
 
 def _odds_ratios(fit: Logit, names: Sequence[str]) -> dict[str, Estimate]:
-    margins = ndtri(0.975) * np.sqrt(np.diag(fit.covariance))
+    margins = Z * np.sqrt(np.diag(fit.covariance))
     with np.errstate(over="ignore"):
         ratios = np.exp([fit.weights, fit.weights - margins, fit.weights + margins]).T[1:]
     return {name: Estimate(*row) for name, row in zip(names, ratios.tolist(), strict=True)}

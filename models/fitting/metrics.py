@@ -1,11 +1,24 @@
-"""How well a score tells events from non-events, with bootstrap intervals."""
+"""How well a score tells events from non-events."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec import Struct
+from scipy.special import expit, logit
 
+from models.core.refitting import FEWEST_IN_GROUP
 from models.core.shapes import Flags, Floats, Integers
 from models.estimates import Estimate
+from models.fitting.censoring import Followed
+
+Z = 1.959963984540054  # for 95%
+
+
+class Curve(Struct):
+    name: str
+    x: list[float]
+    y: list[Estimate]
 
 
 class Roc:
@@ -40,6 +53,44 @@ class Roc:
         step = max(int(np.searchsorted(true, 0.5)), 1)
         alarms = np.interp(0.5, true[step - 1 : step + 1], false[step - 1 : step + 1])
         return [float(np.trapezoid(true, false)), float(odds_ratio), float(1 - alarms)]
+
+
+def enough(followed: Followed) -> bool:
+    """For an AUC or a calibration."""
+    return bool(min(followed.events.sum(), followed.spared.sum()) >= FEWEST_IN_GROUP)
+
+
+def auc(scores: Floats, events: Flags, weights: Floats) -> Estimate:
+    """With DeLong's variance, on the log-odds scale so that a small sample's interval is wide enough."""
+    area, influence = _delong(scores, events, weights)
+    if 1e-12 < area < 1 - 1e-12:
+        margin = Z * math.sqrt(influence @ influence) / (area * (1 - area))
+        return Estimate(area, float(expit(logit(area) - margin)), float(expit(logit(area) + margin)))
+    # No case is out of order. That needs as many separate pairs in order as the smaller group has patients.
+    edge = 0.025 ** (1 / int(np.bincount(events[weights > 0]).min()))
+    return Estimate(1.0, edge, 1.0) if area > 0.5 else Estimate(0.0, 0.0, 1 - edge)
+
+
+def auc_difference(scores: Floats, others: Floats, events: Flags, weights: Floats) -> Estimate:
+    """The first less the second, on the same patients."""
+    (area, influence), (other, its_influence) = (_delong(it, events, weights) for it in (scores, others))
+    margin = Z * float(np.linalg.norm(influence - its_influence))
+    return Estimate(area - other, area - other - margin, area - other + margin)
+
+
+def _delong(scores: Floats, events: Flags, weights: Floats) -> tuple[float, Floats]:
+    """The AUC, and each patient's influence on it. The sum of their squares is its variance."""
+    _, rank = np.unique(scores, return_inverse=True)
+    cases, controls = (weights * rows / weights[rows].sum() for rows in (events, ~events))
+    at_case, at_control = np.bincount(rank, cases), np.bincount(rank, controls)
+    controls_below = (at_control.cumsum() - at_control / 2)[rank]
+    cases_above = 1 - (at_case.cumsum() - at_case / 2)[rank]
+    area = float(cases @ controls_below)
+    influence = np.zeros(len(scores))
+    for shares, placed in (cases, controls_below), (controls, cases_above):
+        size = int(np.count_nonzero(shares))
+        influence += shares * (placed - area) * math.sqrt(size / max(size - 1, 1))
+    return area, influence
 
 
 def resamples_for(size: int) -> int:

@@ -6,6 +6,7 @@ Every value comes from running the model itself on the charts, so it is chosen a
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from types import MappingProxyType
 
 import numpy as np
@@ -14,18 +15,22 @@ from msgspec.structs import replace
 
 from models.catalogue import build
 from models.core.assessment import TIERS, Assessment
+from models.core.chart import Chart
 from models.core.definition import Definition
 from models.core.errors import LabcardsError
 from models.core.model import Model
 from models.core.refitting import FEWEST_IN_GROUP, Values
 from models.core.shapes import Flags, Floats, Integers
-from models.fitting.censoring import by_horizon, follow_up
+from models.core.vocabulary import ANALYTES
+from models.fitting.censoring import Followed
 from models.fitting.cohort import Cohort
 from models.fitting.design import ADVISED_PER_TERM
 from models.fitting.discriminant import fit_discriminant
-from models.fitting.logistic import logit
+from models.fitting.follow_up import read_follow_up
+from models.fitting.logistic import weighted_logit
 from models.fitting.saving import checked
 from models.fitting.tiers import SPECIFICITIES, cuts_at_specificity, predictive_tiers
+from models.fitting.training_rows import citing, reference, rows_of
 
 
 class Refit(Struct):
@@ -79,16 +84,15 @@ class _Work:
         return x[rows], self.group[rows]
 
     def by_horizon(self, score: str, strata: Sequence[float]) -> tuple[Floats, Flags, Floats]:
-        days, horizon = follow_up(self.cohort.patients), self.model.horizon_days or 0
-        if days is None:
-            self.notes.append(
-                f"With no column follow_up_days, {self.cohort.outcome} must be within {horizon:g} days."
-            )
-            days = np.full(len(self.group), horizon)
-        self.group = np.where(np.isnan(days), -1, self.group)
+        outcome, horizon = self.cohort.outcome, self.model.horizon_days or 0
+        timing = read_follow_up(self.cohort.patients, outcome, self.group, stated=horizon)
+        self.notes += timing.notes + timing.hints
+        if timing.days is not None:
+            self.group = np.where(np.isnan(timing.days), -1, self.group)
         x, group = self.complete("the fit", lambda one: [one.scores.get(score)])
-        status, weights = by_horizon(horizon, group, days[self._rows], np.digitize(x[:, 0], strata))
-        known, events = status >= 0, status[status >= 0] == 1
+        followed = Followed.to(horizon, group == 1, None if timing.days is None else timing.days[self._rows])
+        weights, known = followed.weights(np.digitize(x[:, 0], strata)), ~followed.censored
+        events = followed.events[known]
         self.groups = {f"no event by day {horizon:g}": int((~events).sum()), "event": int(events.sum())}
         if min(self.groups.values()) < FEWEST_IN_GROUP:
             raise LabcardsError(f"Too few events: {events.sum()} of {len(events)} within {horizon:g} days.")
@@ -96,18 +100,13 @@ class _Work:
             self.notes.append(
                 f"{lost:,} left follow-up before day {horizon:g}. Others with a like score stand in."
             )
-        return x[known], events, weights[known]
+        return x[weights > 0], followed.events[weights > 0], weights[weights > 0]
 
     def logistic(
         self, events: Flags, x: Floats, offset: Floats | None = None, weights: Floats | None = None
     ) -> list[float]:
-        from statsmodels.genmod.families import Binomial
-        from statsmodels.genmod.generalized_linear_model import GLM
-
-        if x.size:
-            logit(x, events, [f"input {n + 1}" for n in range(x.shape[1])])  # refuses separation
-        design = np.column_stack([np.ones(len(x)), x])
-        return list(map(float, GLM(events, design, Binomial(), offset, var_weights=weights).fit().params))
+        fit = weighted_logit(x, events, np.ones(len(x)) if weights is None else weights, offset)
+        return list(map(float, fit.weights))
 
     def discriminant(
         self, names: Sequence[str], x: Floats, outcomes: Sequence[object], about: str = ""
@@ -145,7 +144,7 @@ def refit(
 ) -> Refit:
     """A new definition of the same kind. Only what was re-estimated is graded "fitted here"."""
     group, labels = cohort.patients.outcomes(cohort.outcome, event, binary=model.results == TIERS)
-    work = _Work(model, cohort, group, labels, whole, ppv, npv, specificities, list(cohort.notes))
+    work = _Work(model, cohort, group, labels, whole, ppv, npv, specificities, cohort.notes + cohort.hints)
     old, after = model.definition, model.refit(work)
     used = sum(work.groups.values())
     if min(work.groups.values()) < ADVISED_PER_TERM:
@@ -154,7 +153,7 @@ def refit(
         f"{used:,} of this site's patients ({', '.join(f'{name}: {n:,}' for name, n in work.groups.items())})"
     )
     card = replace(
-        old.card,
+        citing(old.card, _training(model, cohort.charts, group >= 0)),
         method=f"Refitted here on {basis}: {', '.join(after)}. As it was before that: {old.card.method}",
         validation="This version has not been validated on other patients.",
         trust=f"Refitted at this site on {used:,} patients; not validated on others.",
@@ -163,6 +162,15 @@ def refit(
     definition = checked(old.id, old.kind, version, card, parameters)
     before = {name: old.parameters[name].value for name in after}
     return Refit(definition, before, after, len(cohort.charts), work.groups, work.notes)
+
+
+def _training(model: Model, charts: Sequence[Chart], known: Flags) -> str:
+    """By age and the results that the patients most often have."""
+    names = sorted({item.name for item in model.inputs if item.role != "context"} & ANALYTES.keys())
+    rows = rows_of(charts, ["age", *names])[known]
+    had = (~np.isnan(rows[:, 1:])).mean(axis=0)
+    usual = (had > 0) & (had >= 0.9 * had.max(initial=0))
+    return reference(["age", *compress(names, usual)], rows[:, [True, *usual]])
 
 
 def _gap(assessment: Assessment) -> str:

@@ -15,6 +15,7 @@ from models.fitting import design
 from models.fitting.discriminant import DiscriminantFit
 from models.fitting.logistic import LogisticFit
 from models.fitting.table import Source, Table
+from models.fitting.training_rows import citing, reference
 from models.linear.parameters import Term
 
 DEFAULT_DAYS = 30.0
@@ -112,7 +113,20 @@ def linear_definition(
             "This site's wording.",
         ),
     }
-    return checked(id, "linear", version, card, parameters)
+    return checked(id, "linear", version, citing(card, _training(fit, terms, table)), parameters)
+
+
+def _training(fit: LogisticFit | DiscriminantFit, terms: Sequence[Term], table: Table) -> str:
+    columns = {"age": table.measurements("age")[0]} if table.find("age") else {}
+    for fitted, term in zip(fit.terms, terms, strict=True):
+        if term.input in ANALYTES:
+            columns[term.input] = table.measurements(fitted.header)[0]
+        elif term.input in FINDINGS:
+            columns[term.input] = table.flags(fitted.header)
+        elif term.input != "age":
+            columns["male"] = table.males()
+    known = table.labels(fit.sample.outcome)[0] >= 0
+    return reference(list(columns), np.column_stack(list(columns.values()))[known])
 
 
 def _in_our_units(fitted: design.Predictor, weight: float, table: Table) -> tuple[Term, float]:

@@ -115,6 +115,15 @@ class Table:
             raise LabcardsError(f"{self.name} has no column {name}. It has: {', '.join(self.headers)}.")
         return header
 
+    def meant(self, header: str) -> str:
+        """The header itself, unless `columns` says what it means."""
+        return self._meant[header]
+
+    def holds_dates(self, header: str) -> bool:
+        """Whether it has no plain number, apart from such as 20240131."""
+        cells = self._text(header, _EMPTY + _NO_NUMBER).drop_nulls()
+        return not cells.str.contains(r"^-?\d{1,7}([.,]\d+)?$").any()
+
     def known(self, header: str) -> str | None:
         """The analyte, finding, age or sex that a column holds, if any."""
         return _NAMES.get(column_key(split_unit(self._meant[header])[0]))
@@ -223,6 +232,9 @@ class Table:
             if sex not in ("male", "female", "other", "unknown", "u"):
                 raise self.refusal("sex", codes == code, "is not male, female, M, F, other or unknown")
         return np.array([*({"male": 1.0, "female": 0.0}.get(sex, np.nan) for sex in sexes), np.nan])[codes]
+
+    def lines(self) -> list[int]:
+        return self._sheet.lines.to_list()
 
     def line(self, row: int) -> int:
         return int(self._sheet.lines[row])

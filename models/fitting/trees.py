@@ -23,6 +23,7 @@ from models.fitting.metrics import Roc, bootstrap, folds
 from models.fitting.saving import checked
 from models.fitting.table import Source
 from models.fitting.tiers import SPECIFICITIES, Tiers, count_tiers, cuts_at_specificity
+from models.fitting.training_rows import COUNTS, citing, count_rows, reference
 from models.trees.forest import Node
 
 FEWEST_CASES = 50  # leaves ten to test on
@@ -53,6 +54,7 @@ class TreesFit(Struct):
     notes: list[str]
     trees: list[Node]
     learnt_missing: list[str]
+    training_digest: str
 
 
 def fit_trees(
@@ -130,6 +132,7 @@ def fit_histories(
             for name, share in zip(names, np.isnan(training).mean(axis=0), strict=True)
             if share >= OFTEN_MISSING
         ],
+        training_digest=_training(data, recent & ~test[counts.patient]),
     )
 
 
@@ -175,7 +178,15 @@ def trees_definition(
         ),
         "learnt_missing": Parameter(fit.learnt_missing, "fitted here", "Features often missing in training."),
     }
-    return checked(id, "trees", version, card, parameters)
+    return checked(id, "trees", version, citing(card, fit.training_digest), parameters)
+
+
+def _training(data: Histories, rows: Flags) -> str:
+    counts = data.counts
+    births = (counts.index_time + DAY - data.ages * YEAR)[counts.patient]
+    rows = rows & (counts.time <= counts.index_time[counts.patient])
+    haemoglobins = counts.values[rows, 0].astype(np.float64)
+    return reference([COUNTS], count_rows(births[rows], counts.time[rows], haemoglobins))
 
 
 def _age_and_sex(data: Histories, test: Flags) -> Floats:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from models.core.text import plain
 from models.estimates import Estimate
-from models.fitting import DiscriminantFit, LogisticFit, Refit, Thresholds, TreesFit, Validation
+from models.fitting import DiscriminantFit, LogisticFit, Refit, Thresholds, TreesFit
 from models.fitting.design import Sample
 from models.fitting.discriminant import Allocation
+from models.fitting.equations import leaves
 from models.fitting.logistic import ChiSquare, Regression
 from models.fitting.tiers import Tiers
 
@@ -46,6 +47,14 @@ def logistic(fit: LogisticFit) -> Iterator[str]:
             for test in [alone.score_test]
         ),
     )
+    yield from grid(
+        ("Each term alone", "Odds ratio (95% CI)"),
+        *(
+            (term, span(alone.odds_ratios.get(term), ".4g") or "separates")
+            for name, alone in fit.univariate.items()
+            for term in alone.odds_ratios or [name]
+        ),
+    )
     models = fit.approaches.values()
     yield from grid(
         ("Side by side", *(_APPROACHES[name] for name in fit.approaches)),
@@ -58,7 +67,7 @@ def logistic(fit: LogisticFit) -> Iterator[str]:
         ("AUC, same patients", *(f"{model.auc:.3f}" for model in models)),
     )
     yield from _tiers(fit.tiers, "risk")
-    yield from _notes(
+    yield from notes(
         [*fit.notes, *(f"{_APPROACHES[name]}: no fit. {why}" for name, why in fit.refused.items())]
     )
 
@@ -92,7 +101,7 @@ def discriminant(fit: DiscriminantFit) -> Iterator[str]:
             ("Lightest term kept", "Panel size", "Cross-validated AUC"),
             *((panel.terms[-1], len(panel.terms), f"{panel.auc:.3f}") for panel in fit.panels),
         )
-    yield from _notes(fit.notes)
+    yield from notes(fit.notes)
 
 
 def thresholds(fit: Thresholds) -> Iterator[str]:
@@ -123,7 +132,7 @@ def thresholds(fit: Thresholds) -> Iterator[str]:
         )
     if fit.without_outliers:
         yield from rows("Without them", fit.without_outliers)
-    yield from _notes(fit.notes)
+    yield from notes(fit.notes)
 
 
 def trees(fit: TreesFit) -> Iterator[str]:
@@ -141,10 +150,10 @@ def trees(fit: TreesFit) -> Iterator[str]:
         *(
             (
                 name.replace("_", " ").capitalize(),
-                _span(figures.auc, ".3f"),
-                _span(figures.odds_ratio, ".1f"),
-                _span(figures.specificity, ".1%"),
-                _span(fit.auc_gain.get(name), ".3f"),
+                span(figures.auc, ".3f"),
+                span(figures.odds_ratio, ".1f"),
+                span(figures.specificity, ".1%"),
+                span(fit.auc_gain.get(name), ".3f"),
             )
             for name, figures in fit.performance.items()
         ),
@@ -154,39 +163,19 @@ def trees(fit: TreesFit) -> Iterator[str]:
         ("Feature", "Share of gain"),
         *((name, f"{share:.1%}") for name, share in [*fit.importance.items()][:8]),
     )
-    yield from _notes(fit.notes)
+    yield from notes(fit.notes)
 
 
 def refit(fit: Refit) -> Iterator[str]:
     groups = ", ".join(f"{name}: {count:,}" for name, count in fit.groups.items())
     used = sum(fit.groups.values())
     yield plain(f"Refit of {fit.definition.id} on {used:,} of {fit.patients:,} patients ({groups})")
-    before = dict(_leaves("", fit.before))
+    before = dict(leaves(fit.before))
     yield from grid(
         ("Parameter", "Before", "After"),
-        *((name, before.get(name, ""), value) for name, value in _leaves("", fit.after)),
+        *((name, before.get(name, ""), value) for name, value in leaves(fit.after)),
     )
-    yield from _notes(fit.notes)
-
-
-def validation(v: Validation) -> Iterator[str]:
-    yield plain(f"{v.title}: {v.patients:,} patients, {v.events:,} with {v.outcome} = {v.event}")
-    unscored = sum(count.patients for count in v.unscored)
-    yield f"{unscored:,} could not be scored; {v.no_outcome:,} more have no outcome."
-    yield plain(f"AUC of {v.score}: {_span(v.auc, '.3f')}")
-    yield from grid(
-        ("Act on", "Alerts per 1,000", "Sensitivity", "PPV"),
-        *(
-            (
-                rule.name,
-                _span(rule.alerts_per_1000, ".1f"),
-                _span(rule.sensitivity, ".1%"),
-                _span(rule.ppv, ".1%"),
-            )
-            for rule in v.rules
-        ),
-    )
-    yield from _notes(v.notes)
+    yield from notes(fit.notes)
 
 
 def _sample(title: str, sample: Sample) -> Iterator[str]:
@@ -209,19 +198,8 @@ def _tiers(tiers: Tiers, scale: str) -> Iterator[str]:
     return grid(("Tier", scale.capitalize(), "Patients", "Events", "Rate"), *rows)
 
 
-def _notes(notes: Sequence[str]) -> Iterable[str]:
-    return ["", *(f"Note: {plain(note)}" for note in notes)] if notes else []
-
-
-def _leaves(path: str, value: object) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from _leaves(f"{path} {key}".strip(), inner)
-    else:
-        yield (
-            path,
-            ", ".join(f"{number:.5g}" for number in (value if isinstance(value, Sequence) else [value])),
-        )
+def notes(remarks: Sequence[str]) -> Iterable[str]:
+    return ["", *(f"Note: {plain(note)}" for note in remarks)] if remarks else []
 
 
 def _fate(fit: LogisticFit, predictor: str) -> str:
@@ -239,10 +217,10 @@ def _fate(fit: LogisticFit, predictor: str) -> str:
 
 
 def _ratio(model: Regression, term: str) -> str:
-    return _span(model.odds_ratios.get(term), ".4g")
+    return span(model.odds_ratios.get(term), ".4g")
 
 
-def _span(estimate: Estimate | None, form: str) -> str:
+def span(estimate: Estimate | None, form: str) -> str:
     if estimate is None or math.isnan(estimate.value):
         return ""
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"

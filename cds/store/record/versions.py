@@ -69,8 +69,11 @@ def add(connection: Connection, model: Model) -> None:
         _change(connection, "add", model.id, model.version, "silent = true")
 
 
-def promote(connection: Connection, model: str, version: str) -> None:
-    _change(connection, "promote", model, version, "silent = false, promoted_at = clock_timestamp()")
+def promote(
+    connection: Connection, model: str, version: str, evidence: str | None = None, reason: str | None = None
+) -> None:
+    assignments = "silent = false, promoted_at = clock_timestamp()"
+    _change(connection, "promote", model, version, assignments, evidence, reason)
 
 
 def retire(connection: Connection, model: str, version: str) -> None:
@@ -102,12 +105,42 @@ def compare(connection: Connection, model: str, version: str) -> list[tuple[Any,
     ).fetchall()
 
 
-def _change(connection: Connection, action: str, model: str, version: str, assignments: str) -> None:
+def has_been_live(connection: Connection, model: str, version: str) -> bool:
+    query = "select from model_change where (action, model, version) = ('promote', %s, %s)"
+    return connection.execute(query, [model, version]).fetchone() is not None
+
+
+def keep_validation(connection: Connection, model: str, version: str, summary: str) -> None:
+    connection.execute(
+        "insert into model_validation (model, version, validated_by, summary) values (%s, %s, %s, %s)",
+        [model, version, getpass.getuser(), summary],
+    )
+
+
+def last_validation(connection: Connection, model: str, version: str) -> tuple[datetime, str, str] | None:
+    """When, by whom, and what it found."""
+    return connection.execute(
+        "select validated_at, validated_by, summary from model_validation"
+        " where (model, version) = (%s, %s) order by validated_at desc limit 1",
+        [model, version],
+    ).fetchone()
+
+
+def _change(
+    connection: Connection,
+    action: str,
+    model: str,
+    version: str,
+    assignments: str,
+    evidence: str | None = None,
+    reason: str | None = None,
+) -> None:
     with connection.transaction():
         update = f"update model_version set {assignments} where (model, version) = (%s, %s)"
         connection.execute(update.encode(), [model, version])
         connection.execute(
-            "insert into model_change (changed_by, action, model, version) values (%s, %s, %s, %s)",
-            [getpass.getuser(), action, model, version],
+            "insert into model_change (changed_by, action, model, version, evidence, reason)"
+            " values (%s, %s, %s, %s, %s, %s)",
+            [getpass.getuser(), action, model, version, evidence, reason],
         )
         announce_change(connection)

@@ -206,3 +206,10 @@ def test_the_tutorial_goes_from_a_csv_to_a_card(run):
     outputs = [run(command) for command in commands]
     card = re.search(r"^> \*\*(.*)\*\*", page, re.M)[1]
     assert card in " ".join(outputs[-1].split())
+
+
+def test_each_predictor_alone_has_its_odds_ratio(run):
+    Path("t.csv").write_text("x,y\n" + "1,1\n" * 20 + "1,0\n" * 10 + "0,1\n" * 10 + "0,0\n" * 20)
+    alone = run("fit logistic t.csv --outcome y --method stepwise").partition("Each term alone")[2]
+    # 20 × 20 ÷ (10 × 10), and Woolf's interval: exp(± 1.96 √0.3) times that.
+    assert re.match(r".*\nx +4 \(1.367 to 11.7\)", alone)
