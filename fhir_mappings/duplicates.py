@@ -7,12 +7,9 @@ from msgspec.structs import replace
 
 from fhir_mappings.facts import FUTURE, Fact, Rejection, Stage
 from fhir_mappings.times import is_future, moment
-from fhir_mappings.units import CHEMISTRY
 from models.core.chart import Chart, Reason, Result, SetAside
+from models.core.units import CHEMISTRY
 from models.core.vocabulary import ANALYTES
-
-# Values this close, or a last digit apart, are one result in two units or from two analysers.
-SAME_VALUE = 0.02
 
 _CORRECTED = Rejection(Reason.SUPERSEDED, "a corrected result replaces it")
 _MISDATED = Rejection(Reason.MISDATED, "it is dated in the future, so its day is not known")
@@ -69,7 +66,9 @@ def _choose(name: str, duplicates: list[tuple[Result, Fact]], aside: set[SetAsid
 
     def agrees(result: Result) -> bool:
         last_digit = 1.01 * 10**-analyte.digits if analyte.unit else 0.0
-        return math.isclose(result.value, chosen.value, rel_tol=SAME_VALUE, abs_tol=last_digit)
+        return math.isclose(
+            result.value, chosen.value, rel_tol=CHEMISTRY[name].same_within, abs_tol=last_digit
+        )
 
     best = max(_precedence(fact) for _, fact in duplicates)
     tied = [result for result, fact in duplicates if _precedence(fact) == best]

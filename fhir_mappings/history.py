@@ -9,7 +9,15 @@ from msgspec.structs import replace
 from fhir_mappings.facts import ENDED, Fact, Person, Rejection, Stage, encounter_id, flaw, quoted
 from fhir_mappings.resources import Coding, Concept, Dosage, Period, Resource
 from fhir_mappings.shipped import EPIC_CLASS, ICD9, OURS, code_key, standard_system
-from fhir_mappings.terminology import KEPT_ONCE_ENDED, MEDICINES, ON_THE_SURFACE, Terminology, sources
+from fhir_mappings.terminology import (
+    CALCIUM_OR_D,
+    KEPT_ONCE_ENDED,
+    MEDICINES,
+    ON_THE_SURFACE,
+    PLAIN_D,
+    Terminology,
+    sources,
+)
 from fhir_mappings.times import date_in_words, moment
 from models.core.chart import DAY, Finding, Reason, Result, SetAside, Sex
 from models.core.text import plain
@@ -216,6 +224,8 @@ def drugs(resource: Resource, terminology: Terminology) -> set[str]:
     route = " ".join(word for it in routes for word in (it.words(), *_codes(it)))
     if ON_THE_SURFACE.search(f"{route} {concepts[0].words()[:500]}"):
         return set()
+    if any(terminology.drugs[it] & {CALCIUM_OR_D, PLAIN_D} == {CALCIUM_OR_D} for it in concepts):
+        names.discard(PLAIN_D)  # another ingredient is calcium
     return names - {"ivig"} if _NOT_BY_VEIN.search(route) else names
 
 

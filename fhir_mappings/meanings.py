@@ -8,8 +8,8 @@ from fhir_mappings.resources import Concept
 from fhir_mappings.shipped import LOINC, standard_system
 from fhir_mappings.specimens import check_description
 from fhir_mappings.terminology import Key, Terminology
-from fhir_mappings.units import Conversion
-from models.core.chart import Reason
+from models.core.chart import Normal, Reason
+from models.core.units import Conversion
 from models.core.vocabulary import ANALYTES, FINDINGS, label
 
 # Laboratories put both codes of such a pair on one result. It is read as the first.
@@ -33,6 +33,7 @@ class Meaning(Struct, gc=False):
     unmapped: Key | None = None
     by_name: "tuple[Meaning, ...]" = ()  # what its words may mean, where no code is known
     conversions: dict[tuple[str, str], Conversion] = {}  # by the unit's code and text, as they are met
+    ranges: dict[tuple[bytes, float], tuple[Normal, ...]] = {}  # by their JSON and the result's unit
 
 
 def meaning_of(concept: Concept, terminology: Terminology) -> Meaning:

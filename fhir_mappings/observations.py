@@ -11,15 +11,17 @@ from fhir_mappings.cache import Cache
 from fhir_mappings.facts import MODIFIED, Fact, Rejection, Stage, encounter_id, flaw, quoted
 from fhir_mappings.meanings import Meaning, meaning_of
 from fhir_mappings.names import LEAST
+from fhir_mappings.reference_ranges import normal_ranges
 from fhir_mappings.resources import Coding, Concept, Quantity, Resource, Timing, Valued
 from fhir_mappings.shipped import OURS
 from fhir_mappings.specimens import check_specimen
 from fhir_mappings.terminology import Key, Terminology
 from fhir_mappings.times import PARSED, Moment, moment
-from fhir_mappings.units import Conversion
 from fhir_mappings.values import NO_VALUE, as_presence, as_quantity, as_text
-from models.core.chart import Finding, Reason, Result, SetAside
+from models.core.chart import Finding, Normal, Reason, Result, SetAside
 from models.core.phrases import in_sentence
+from models.core.reference import BELIEVABLE
+from models.core.units import Conversion
 from models.core.vocabulary import ANALYTES, ORDERED
 
 MAX_UNMAPPED = 5_000
@@ -117,12 +119,23 @@ class ObservationReader:
             return _without_result(resource, patient, meaning, when, rejection)
 
         source = f"{resource.resourceType}/{resource.id}"
-        result = Result(when.time, when.date, value, source, comparator, reported)
+        if meaning.name in BELIEVABLE and part.referenceRange:
+            normal = self._normal(meaning, bytes(part.referenceRange), conversion)
+            result = Result(when.time, when.date, value, source, comparator, reported, "", normal)
+        else:
+            result = Result(when.time, when.date, value, source, comparator, reported)
         updated = "" if resource.meta is None else resource.meta.lastUpdated
         fact = Fact(patient, source, updated, stage, meaning.name, result, when.zoned, meaning.fallback)
         if stage is _CORRECTED:
             fact.issued = resource.issued
         return [fact]
+
+    def _normal(self, meaning: Meaning, raw: bytes, conversion: Conversion) -> tuple[Normal, ...]:
+        if (found := meaning.ranges.get((raw, conversion.factor))) is None:
+            found = normal_ranges(raw, meaning.name, conversion, self.terminology.units)
+            if len(meaning.ranges) < 32 and len(raw) < 4_000:
+                meaning.ranges[raw, conversion.factor] = found
+        return found
 
     def _by_unit(self, named: tuple[Meaning, ...], part: Valued) -> Meaning | None:
         """Of what a name may mean, the one that the unit fits. It is rejected where any doubt is left."""

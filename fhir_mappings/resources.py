@@ -102,6 +102,7 @@ class Valued(Struct, gc=False):
     # Few values lack a number, so it is decoded only for those.
     interpretation: Raw = Raw()
     modifierExtension: tuple[Present, ...] = ()
+    referenceRange: Raw = Raw()  # decoded only for a few analytes, and once for each wording
 
 
 class Answer(Valued, gc=False):

@@ -1,6 +1,5 @@
 """A site's own codes and units, from CSV files, FHIR ConceptMaps or expanded ValueSets."""
 
-import difflib
 import json
 import math
 import re
@@ -16,15 +15,17 @@ from fhir_mappings.resources import Coding, Concept
 from fhir_mappings.shipped import OURS, code_key
 from fhir_mappings.terminology import IGNORE, TEXT, Code, Key, Terminology
 from models.core.errors import LabcardsError
-from models.core.vocabulary import ANALYTES, FINDINGS, ORDERS
-from models.tables import read_rows
+from models.core.text import plain
+from models.core.vocabulary import ANALYTES, OWN_NAME, SHIPPED, Analyte, did_you_mean
+from models.tables import column_key, read_rows
 
 UNIT = "unit"  # the system of a row whose code is a unit's local spelling
 UCUM = "http://unitsofmeasure.org"
+ANALYTE = "analyte"  # the system of a row that defines one, whose code is its label
 COLUMNS = ("system", "code", "name", "unit", "note")
+_READ = (*COLUMNS[:4], "low", "high", "molar_mass")
 
 _MANGLED = re.compile(r"\d[.,]\d+E\+\d+|\d{1,4}([/.-])\d\d?\1\d{4}|\d{4}-\d\d-\d\d.*|[A-Z][a-z]{2}-\d\d")
-_NAMES = {*ANALYTES, *FINDINGS, *ORDERS, IGNORE}
 
 
 class _Row(Struct):
@@ -33,6 +34,9 @@ class _Row(Struct):
     code: str
     name: str
     unit: str = ""
+    low: str = ""
+    high: str = ""
+    molar_mass: str = ""
 
     def error(self, cause: str) -> LabcardsError:
         return LabcardsError(f"{self.place}: {cause}")
@@ -42,18 +46,23 @@ def load_terminology(paths: Sequence[Path], order_codes: Mapping[str, OrderCode]
     """The shipped tables with these files laid over them. An error names the file, the line and the cause."""
     terminology = Terminology()
     local: dict[Key, list[Code]] = {}
+    tables = {path: list(_table(path)) for path in paths if path.suffix.lower() != ".json"}
+    for row in (row for rows in tables.values() for row in rows if row.system.lower() == ANALYTE):
+        _add_analyte(terminology, row)
     found = [
-        row
-        for path in paths
-        for row in (_json_rows(path, terminology) if path.suffix.lower() == ".json" else _table(path))
+        row for path in paths for row in (tables[path] if path in tables else _json_rows(path, terminology))
     ]
     # Units first, so that a code may name a local one.
     for row in sorted(found, key=lambda row: row.system.lower() != UNIT):
         if row.system.lower() == UNIT:
             _add_unit(terminology, row)
-        else:
+        elif row.system.lower() != ANALYTE:
             _add_code(terminology, row, local)
     terminology.codes |= local
+    coded = {code.name for codes in local.values() for code in codes}
+    for row in found:
+        if row.system.lower() == ANALYTE and _spelt(row.name) not in coded:
+            raise row.error(f"no row gives a code for {_spelt(row.name)}.")
     for order, own in order_codes.items():
         terminology.own_orders.setdefault(code_key(own.system, own.code), set()).add(order)
     return terminology
@@ -63,17 +72,42 @@ def _spelt(name: str) -> str:
     return name.lower().replace("-", "_").replace(" ", "_")
 
 
-def _name(row: _Row) -> str:
-    name = _spelt(row.name)
-    if name in _NAMES:
+def _names(terminology: Terminology) -> set[str]:
+    return {*SHIPPED, *terminology.own_analytes, IGNORE}
+
+
+def _name(row: _Row, terminology: Terminology) -> str:
+    if (name := _spelt(row.name)) in (known := _names(terminology)):
         return name
-    close = difflib.get_close_matches(name[:60], sorted(_NAMES), n=1)
-    hint = f" Did you mean {close[0]}?" if close else ""
+    hint = did_you_mean(name, known) or f" Define an analyte of your own in a row whose system is {ANALYTE}."
     raise row.error(f"{quoted(row.name)} is not an analyte, a finding or an order.{hint}")
 
 
+def _add_analyte(terminology: Terminology, row: _Row) -> None:
+    name = _spelt(row.name)
+    if name in (*SHIPPED, IGNORE, "age", "sex", "male", "female") or not re.fullmatch(OWN_NAME, name):
+        raise row.error(f"{quoted(row.name)} must be a new name, of letters, digits and underscores.")
+    low, high, molar_mass = (_number(row, it) for it in (row.low, row.high, row.molar_mass or "0"))
+    if low >= high or molar_mass < 0:
+        raise row.error("low must be below high, and molar_mass above 0.")
+    analyte = Analyte(name, plain(row.code[:60]), row.unit[:30], low, high, 2, "local")
+    if terminology.own_analytes.get(name, (analyte, molar_mass)) != (analyte, molar_mass):
+        raise row.error(f"{name} is already defined otherwise.")
+    terminology.define(analyte, molar_mass)
+
+
+def _number(row: _Row, cell: str) -> float:
+    if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3}|\.\d00)", cell):
+        raise row.error(f"the separator in {quoted(cell)} may mark thousands or decimals.")
+    if not re.fullmatch(r"-?\d{1,12}([.,]\d+)?([eE][+-]?\d\d?)?", cell):
+        raise row.error(
+            f"{quoted(cell)} is not a number. An analyte needs its lowest and highest possible value."
+        )
+    return float(cell.replace(",", "."))
+
+
 def _add_code(terminology: Terminology, row: _Row, local: dict[Key, list[Code]]) -> None:
-    name = _name(row)
+    name = _name(row, terminology)
     key = (TEXT, row.code.casefold()) if row.system.lower() == TEXT else code_key(row.system, row.code)
     if row.unit and (name not in ANALYTES or not terminology.units.named(name, row.unit)):
         raise row.error(f"{quoted(row.unit)} is not a known unit of {name}.")
@@ -93,7 +127,7 @@ def _add_code(terminology: Terminology, row: _Row, local: dict[Key, list[Code]])
 
 def _add_unit(terminology: Terminology, row: _Row) -> None:
     units = terminology.units
-    analytes = [_name(row)] if row.name else list(ANALYTES)
+    analytes = [_name(row, terminology)] if row.name else list(ANALYTES)
     meant = {name: units.named(name, row.unit) for name in analytes if name in ANALYTES}
     if not any(meant.values()):
         raise row.error(f"{quoted(row.unit)} is not a known unit of {row.name or 'any analyte'}.")
@@ -107,7 +141,13 @@ def _add_unit(terminology: Terminology, row: _Row) -> None:
 
 def _table(path: Path) -> Iterator[_Row]:
     for line, cells in read_rows(path, COLUMNS[:3]):
-        row = _Row(f"{path}, line {line}", *(cells.get(column, "").strip() for column in COLUMNS[:4]))
+        cells = {column_key(column): cell for column, cell in cells.items()}
+        if unknown := [it for it in cells if it not in _READ and not it.startswith("note")]:
+            hint = did_you_mean(unknown[0], _READ) or " Begin the header of a remark with note."
+            raise LabcardsError(f"{path} has an unknown column, {quoted(unknown[0])}.{hint}")
+        row = _Row(f"{path}, line {line}", *(cells.get(column, "").strip() for column in _READ))
+        if row.system.lower() != ANALYTE and (row.low or row.high or row.molar_mass):
+            raise row.error(f"low, high and molar_mass are only for a row whose system is {ANALYTE}.")
         if not row.system or not row.code:
             raise row.error("a row needs a system and a code.")
         if _MANGLED.fullmatch(row.code):
@@ -186,7 +226,7 @@ def _value_set(path: Path, values: _ValueSet, terminology: Terminology) -> Itera
         found = f"only {len(members)} of its {total} codes" if members else "no expansion"
         raise LabcardsError(f"{path} has {found}. Save the whole answer of the ValueSet's $expand.")
     names = (_spelt(it) for it in (path.name.partition(".")[0], values.name))
-    if (name := next((it for it in names if it in _NAMES), None)) is None:
+    if (name := next((it for it in names if it in _names(terminology)), None)) is None:
         raise LabcardsError(f"{path}: name the file for what its codes mean, such as cirrhosis.json.")
     for member in members:
         # A site's row overrules ours, so it must repeat what else the code means.

@@ -5,8 +5,8 @@ import re
 from fhir_mappings.facts import Rejection
 from fhir_mappings.resources import Concept, Reference, Resource
 from fhir_mappings.shipped import code_key, rows
-from fhir_mappings.units import CHEMISTRY
 from models.core.chart import Reason
+from models.core.units import CHEMISTRY
 
 _CODED = {code_key(row["system"], row["code"]): row["specimen"] for row in rows("specimens")}
 _WRITTEN = re.compile(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct
 
@@ -24,7 +25,8 @@ from fhir_mappings.shipped import (
     rows,
 )
 from fhir_mappings.units import Units
-from models.core.vocabulary import ANALYTES, FINDINGS, ORDERS
+from models.core.units import add_analyte
+from models.core.vocabulary import ANALYTES, FINDINGS, ORDERS, SHIPPED, Analyte
 
 Key = tuple[str, str]  # system and code
 
@@ -34,6 +36,8 @@ IGNORE = "ignore"  # what a site maps a code to, to refuse it
 _FINDING_ROWS = {row["name"]: row for row in rows("findings")}
 _DRUGS = {row["name"]: re.compile(rf"\b({row['words']})\b") for row in rows("drugs")}
 MEDICINES = frozenset(_DRUGS.keys() & FINDINGS.keys())
+PLAIN_D, CALCIUM_OR_D = "plain_vitamin_d", "calcium_or_vitamin_d"
+_MORE_THAN_D = re.compile(rf"{_DRUGS[CALCIUM_OR_D].pattern}|\b(calc|ca\b|active|\w*hydroxy)")
 KEPT_ONCE_ENDED = frozenset(name for name, row in _FINDING_ROWS.items() if row["once_ended"] == "keep")
 
 # Words that turn a drug's name into something other than taking it.
@@ -70,12 +74,14 @@ class Terminology:
 
     def __init__(self) -> None:
         self.units = Units()
+        self.own_analytes: dict[str, tuple[Analyte, float]] = {}  # each with its molar mass
         # Apart from `codes`: a result that bears the code of a site's order set is not that analyte.
         self.own_orders: dict[Key, set[str]] = {}
         self.codes: dict[Key, list[Code]] = defaultdict(list)
         self.look_alikes = {code_key(row["system"], row["code"]): row for row in rows("look_alikes")}
         for name in (*ANALYTES, *FINDINGS):
-            self.codes[code_key(OURS, name)].append(Code(name))
+            if name in SHIPPED:
+                self.codes[code_key(OURS, name)].append(Code(name))
         for table in ("analyte_codes", "finding_codes", "order_codes"):
             for row in rows(table):
                 for key in code_keys(row["system"], row["code"]):
@@ -91,6 +97,17 @@ class Terminology:
         self.findings = Cache(self._findings)
         self.drugs = Cache(self._drugs)
         self.tests = Cache(self._tests)
+
+    def define(self, analyte: Analyte, molar_mass: float) -> None:
+        add_analyte(analyte, molar_mass)
+        self.own_analytes[analyte.name] = analyte, molar_mass
+        self.codes[code_key(OURS, analyte.name)] = [Code(analyte.name)]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker process must learn the site's analytes too."""
+        vars(self).update(state)
+        for analyte, molar_mass in self.own_analytes.values():
+            add_analyte(analyte, molar_mass)
 
     def meanings(self, concept: Concept) -> list[Code]:
         """All that a concept's codes stand for. A site's word on any of them overrules ours."""
@@ -129,8 +146,15 @@ class Terminology:
         if ON_THE_SURFACE.search(text):
             return set()
         if (found := self.meanings(concept)) or self.look_alike(concept):
-            return {code.name for code in found} & _DRUGS.keys()
-        return set() if _NOT_TAKEN.search(text) else {name for name, it in _DRUGS.items() if it.search(text)}
+            names = [code.name for code in found if code.name in _DRUGS]
+        else:
+            names = (
+                [] if _NOT_TAKEN.search(text) else [name for name, it in _DRUGS.items() if it.search(text)]
+            )
+        is_plain = names.count(PLAIN_D) == names.count(CALCIUM_OR_D) and not (
+            PLAIN_D in names and _MORE_THAN_D.search(_DRUGS[PLAIN_D].sub("", text))
+        )
+        return {name for name in names if is_plain or name != PLAIN_D}
 
     def _tests(self, concept: Concept) -> set[str]:
         """The orders that a concept names, and those within them. Text counts only if it is just a name."""

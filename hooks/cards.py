@@ -103,7 +103,7 @@ def advice_card(
     about = model.definition.card
     removable = {draft.reference: draft for draft in advice.drafts if draft.reference}
     suggestions = [_removal(uuid, draft) for draft in removable.values()] + [
-        _suggestion(uuid, order, assessment.patient, encounter, about.title, order_codes.get(order))
+        _suggestion(uuid, order, assessment.patient, encounter, about.title, _code(order, model, order_codes))
         for order in advice.orders
         if order not in drafted
     ]
@@ -171,6 +171,11 @@ def _removal(card: str, draft: Draft) -> Suggestion:
     return Suggestion(f"Remove {drug}", derived_uuid(card, draft.reference), [action])
 
 
+def _code(order: str, model: Model, order_codes: Mapping[str, OrderCode]) -> OrderCode | None:
+    own = model.site.orders.get(order)
+    return OrderCode(own.system, own.code) if own else order_codes.get(order)
+
+
 def _suggestion(
     card: str, order: str, patient: str, encounter: str | None, reason: str, own: OrderCode | None
 ) -> Suggestion:
@@ -210,7 +215,8 @@ def _detail(model: Model, assessment: Assessment, advice: Advice, drafted: Set[s
 
 def _row(name: str, used: Used) -> str:
     by_hand = f" (entered by hand, {literal(used.entered_by)})" if used.entered_by else ""
-    return f"| {literal(label(name))} | {literal(used.show())}{by_hand} | {literal(used.date)} |"
+    limit = f" ({literal(used.limit)})" if used.limit else ""
+    return f"| {literal(label(name))} | {literal(used.show())}{by_hand}{limit} | {literal(used.date)} |"
 
 
 def _labels(names: Iterable[str]) -> str:

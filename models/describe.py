@@ -10,6 +10,7 @@ from models.catalogue import shipped
 from models.core.chart import DAY
 from models.core.model import Model
 from models.core.rules import Rule
+from models.core.thresholds import BY_NAME, measures_of, units_in
 from models.core.vocabulary import ANALYTES, ORDERS, label
 
 _INTRODUCTION = """\
@@ -25,7 +26,8 @@ that is possible. A finding that is not recorded is unknown, unless a parameter 
 Advice is a table of **rules**, tried from the top. The most urgent rule that holds leads the card, and of
 equals the first. The others each add a line. A **note** raises no card. Of one **group**, only the first to
 hold fires. A value that is worse by the amount under **News** brings the card back. Words in braces are
-filled in from the chart. Most guidelines were read in excerpts or secondary copies.
+filled in from the chart. Most guidelines were read in excerpts or secondary copies. A site can
+[change a rule or a threshold](own-model.md#change-a-shipped-model).
 
 | Grade | The parameter or rule is |
 |---|---|
@@ -81,15 +83,25 @@ def _blocks(model: Model, heading: str) -> Iterator[str]:
     yield table(("Input", "Name", "Unit", "Role", "Looks back"), _input_rows(model))
     yield f"{heading}# Parameters"
     yield table(
-        ("Parameter", "Value", "Grade", "Meaning and source"),
+        ("Parameter", "Value", "Unit", "Grade", "Meaning and source"),
         (
-            (f"`{name}`", _abridged(parameter.value), parameter.grade, parameter.source)
+            (f"`{name}`", _abridged(parameter.value), _units(model, name), parameter.grade, parameter.source)
             for name, parameter in model.graded.items()
         ),
     )
     yield f"{heading}# Sources"
     sources = [*(card.references or [card.source]), *([f"<{card.source_url}>"] if card.source_url else [])]
     yield "\n".join(f"- {source}" for source in sources)
+
+
+def _units(model: Model, name: str) -> str:
+    measures = measures_of(model.base_kind or model.definition.kind)
+    value = model.graded[name].value
+    if measures.get(name) == BY_NAME:
+        return "each input's"
+    units = dict(units_in(value, measures, (name,)))
+    is_one = len({*units.values()}) == 1 and (not isinstance(value, dict) or len(units) >= len(value))
+    return min(units.values()) if is_one else "; ".join(f"{key} {unit}" for key, unit in units.items())
 
 
 def _attributes(value: Any) -> object:
@@ -108,7 +120,7 @@ def _rule_row(rule: Rule, parameters: SimpleNamespace) -> tuple[str, ...]:
     return (
         f"`{rule.id}`" + f" (group `{rule.group}`)" * bool(rule.group),
         when,
-        rule.urgency,
+        "off" if rule.off else rule.urgency,
         fill(" ".join(says)),
         ", ".join(offers),
         f"{rule.worse_by:+g} {rule.measure}" * bool(rule.worse_by),

@@ -9,9 +9,10 @@ from msgspec import Struct
 from fhir_mappings.facts import Rejection
 from fhir_mappings.resources import Valued
 from fhir_mappings.terminology import sources
-from fhir_mappings.units import CHEMISTRY, UNITS, Conversion, Units
+from fhir_mappings.units import Units
 from fhir_mappings.values import as_quantity
 from models.core.chart import Chart, Result
+from models.core.units import CHEMISTRY, UNITS, Conversion
 from models.core.vocabulary import ANALYTES, label
 
 System = Literal["us", "si"]

@@ -50,6 +50,8 @@ class _Scores(NamedTuple):
 
 class Cirrhosis(Model):
     ages, rules = (18, float("inf")), rules_of(shared_rules, rules)
+    retired = ("cuts", "very_high_meld")
+    words = ("disease", "Disease")
     relevant_orders = frozenset(
         {*LABS, "liver_panel", "metabolic_panel", "liver_stiffness", "upper_endoscopy"}
         | {"anticoagulant", "nsaid", "ace_inhibitor_or_arb"}

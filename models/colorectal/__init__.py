@@ -8,7 +8,8 @@ from types import MappingProxyType
 import numpy as np
 from msgspec.structs import replace
 
-from models.colorectal import rules
+from models.colorectal import cause_rules, danger_rules, note_rules
+from models.colorectal.case import Counted, known_cancer
 from models.colorectal.figure import against_baseline
 from models.colorectal.history import (
     Series,
@@ -23,10 +24,9 @@ from models.colorectal.history import (
 )
 from models.colorectal.likelihood import Likelihood, stratum
 from models.colorectal.parameters import TERMS, ColorectalParameters
-from models.colorectal.rules import Counted
-from models.colorectal.trends import choose, undisturbed
+from models.colorectal.trends import choose, spells, undisturbed
 from models.core.assessment import TIERS, Assessment, Used
-from models.core.chart import DAY, Chart, Result
+from models.core.chart import DAY, Chart, Result, SetAside
 from models.core.definition import Definition
 from models.core.errors import LabcardsError
 from models.core.figures import Figure
@@ -54,13 +54,14 @@ class _Batch:
 
 
 class Colorectal(Model):
-    rules, rule_ages, base_kind = rules_of(rules), (0, inf), "colorectal"
+    rules, rule_ages, base_kind = rules_of(danger_rules, cause_rules, note_rules), (0, inf), "colorectal"
     relevant_orders = frozenset(
         {"blood_count", "ferritin", "iron", "fit", "colonoscopy", "upper_endoscopy", "anticoagulant", "nsaid"}
     )
 
     scores: Mapping[str, Score] = MappingProxyType({"likelihood_ratio": Score("Likelihood ratio")})
     screens_by: Collection[str] = (*TERMS, "ferritin", "gi_bleeding")
+    words = ("value", "date")
     main_score = "likelihood_ratio"
     contribution = "what the whole series adds to the logarithm of the likelihood ratio"
 
@@ -82,12 +83,13 @@ class Colorectal(Model):
             *context("heavy_periods", "menopause", "coeliac_disease", "inflammatory_bowel_disease"),
             *context("anticoagulant", "antiplatelet", "nsaid", "iron"),
         )
+        self._may_say_more = any(it.urgency or it.limits for it in self.site.rules.values())
         self._rebounds = [p.rebound(term) for term in TERMS]
 
     def excludes(self, chart: Chart) -> str | None:
         if chart.latest("haemoglobin", self.p.recent_days) is None:
             return f"No haemoglobin in the last {self.p.recent_days:g} days."
-        return "Colorectal cancer is already recorded." if rules.known_cancer(chart) else None
+        return "Colorectal cancer is already recorded." if known_cancer(chart) else None
 
     def watches(self, chart: Chart) -> bool:
         count = chart.latest("haemoglobin", self.p.recent_days)
@@ -108,12 +110,20 @@ class Colorectal(Model):
             or any(it.comparator or anaemic(it, screened.sex, p)[1] for it in counts)
         ):
             return True
-        if not counts or not self.concerns(screened):
+        if not counts or self._may_say_more or not self.concerns(screened):
             return self.concerns(screened)
         if max(it.value for it in counts) - min(it.value for it in counts) >= p.rapid_fall.haemoglobin:
             return True
         [worst] = self.assess([replace(screened, results=results | steepest(results))])
         return bool(worst.unchecked) or worst.facts.get("measured_tier", "low") != "low"
+
+    def _is_missed(self, chart: Chart, item: SetAside) -> bool:
+        """No rule reads platelets, so a count that the trend would leave out is no loss."""
+        if item.name == "platelets" and item.time is not None:
+            disturbed = spells(chart, self.p.disturbances)
+            if disturbed and disturbed.cover(item.time):
+                return False
+        return super()._is_missed(chart, item)
 
     def case(self, chart: Chart, assessment: Assessment) -> Counted | None:
         is_calm = assessment.result == "low" and "rapid_fall" not in assessment.facts

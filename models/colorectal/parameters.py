@@ -81,6 +81,7 @@ class ColorectalParameters(Rules, frozen=True):
     notable_fall: dict[str, Positive]
     colonoscopy_days: Days
     fit_from: Positive
+    site_set: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         super().__post_init__()

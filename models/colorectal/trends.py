@@ -69,9 +69,9 @@ class Rules(Struct, frozen=True):
         """What a model must declare to read these analytes' trends."""
         return (
             *(
-                Input(
-                    name, self.history_days, "gate" if name == "haemoglobin" else "score", self.spacing_days
-                )
+                Input(name, self.history_days, "gate", self.spacing_days)
+                if name == "haemoglobin"
+                else Input(name, self.history_days, "score", self.spacing_days, repeat_days=self.repeat_days)
                 for name in analytes
             ),
             *(

@@ -45,12 +45,18 @@ def advise(assessment: Assessment) -> Advice | None:
     lead, others = fired[0], [it for it in fired[1:] if it.mention]
     # Every concern is said, since answering the card answers each. Notes have what room is left,
     # and the one that says what could not be fetched, which has no source, goes first.
-    points = [*lead.points, *(it.mention for it in others if it.concern)]
-    notes = sorted((it for it in others if not it.concern), key=lambda it: bool(it.source))
+    # What the site has muted is said only where this card would otherwise make light of it.
+    graver = [it for it in others if it.muted and URGENCY[it.muted] > URGENCY[concerns[0].urgency]]
+    points = [*(it.mention for it in graver), *lead.points, *(it.mention for it in others if it.concern)]
+    notes = [it for it in others if not it.concern and it not in graver and (it.summary or not it.muted)]
+    notes.sort(key=lambda it: bool(it.source))
     points += [it.mention for it in notes[: max(MOST_POINTS - len(points), 1)]]
     drivers: dict[str, Used] = {}
     for it in fired:
         drivers |= {name: used for name, used in it.evidence.items() if name not in drivers}
+    is_partly_changed = not lead.by_site and any(
+        it.by_site and (it.concern or it.mention in points) for it in fired
+    )
     return Advice(
         lead.summary if len(lead.summary) <= SUMMARY_LIMIT else lead.summary[: SUMMARY_LIMIT - 1] + "…",
         concerns[0].urgency,
@@ -60,7 +66,7 @@ def advise(assessment: Assessment) -> Advice | None:
         tuple(dict.fromkeys(order for it in fired for order in it.orders)),
         tuple(dict.fromkeys(order for it in fired for order in it.pending)),
         tuple(dict.fromkeys(draft for it in fired for draft in it.drafts)),
-        lead.source,
+        lead.source + (". Partly changed by this site" if is_partly_changed else ""),
     )
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from math import inf
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ Status = Literal["scored", "insufficient-data", "not-applicable"]
 Indicator = Literal["info", "warning", "critical"]
 URGENCY = {"info": 1, "warning": 2, "critical": 3}
 TIERS = ("low", "intermediate", "high")
+UNBOUNDED = 1e9  # the end of a range that has none, since JSON lacks infinity
 
 
 class Used(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -25,6 +27,7 @@ class Used(Struct, frozen=True, omit_defaults=True, gc=False):
     comparator: str = ""
     reported: str = ""
     entered_by: str = ""
+    limit: str = ""  # what a rule held it against, and whose limit that is
 
     @classmethod
     def of_result(cls, analyte: str, result: Result) -> "Used":
@@ -90,6 +93,8 @@ class Fired(Struct, frozen=True, omit_defaults=True, gc=False):
     pending: tuple[str, ...] = ()  # those that it would suggest, had they not been ordered
     drafts: tuple[Draft, ...] = ()  # that it warns against
     said_by: str = ""  # another model whose card says this
+    by_site: bool = False  # the site has changed the rule
+    muted: Indicator | None = None  # the urgency that it had, where the site lets it raise no card
 
 
 class Assessment(Struct):
@@ -130,7 +135,10 @@ class Assessment(Struct):
 
     def figures(self, digits: int) -> list[str]:
         exact = [f"{name} {value:.{digits}g}" for name, value in self.scores.items()]
-        return exact + [f"{name} {a:.{digits}g} to {b:.{digits}g}" for name, (a, b) in self.ranges.items()]
+        return exact + [
+            f"{name} " + " to ".join(f"{it if abs(it) < UNBOUNDED else it * inf:.{digits}g}" for it in ends)
+            for name, ends in self.ranges.items()
+        ]
 
     def conclude(self, possible: Sequence[str], reason: str = "") -> bool:
         """Set the result if only one is possible, and say whether that is so."""

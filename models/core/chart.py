@@ -25,7 +25,16 @@ Sex = Literal["female", "male"]
 _time = attrgetter("time")
 
 
-class Result(Struct, frozen=True, array_like=True, gc=False):
+class Normal(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A laboratory's reference range, in the analyte's unit, and whom it is for."""
+
+    low: float | None
+    high: float | None
+    sex: Sex | None = None
+    ages: tuple[float, float] | None = None  # in years: from the first, below the second
+
+
+class Result(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One measurement of an analyte, in the analyte's unit."""
 
     time: float
@@ -35,6 +44,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
     comparator: Literal["", "<", ">"] = ""  # censored: the true value lies on this side of `value`
     reported: str = ""  # value and unit as the laboratory gave them, where the unit is not ours
     entered_by: str = ""  # the user who typed it into Labcards, where the EHR did not send it
+    normal: tuple[Normal, ...] = ()  # only for analytes whose limit a model takes from it
 
 
 class Finding(Struct, frozen=True, array_like=True, gc=False):

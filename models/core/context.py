@@ -1,9 +1,9 @@
 """What several models' rules ask of a chart."""
 
 from math import inf
-from typing import TypedDict
 
 from models.core.chart import DAY, Chart, Finding, Result
+from models.core.shapes import Strict
 from models.core.vocabulary import ANALYTES, ORDERED, PENDING_DAYS
 
 _RESULTS_OF = {
@@ -40,7 +40,7 @@ def pregnant(chart: Chart) -> Finding | None:
     return chart.active("pregnancy", 294)
 
 
-class Dialysis(TypedDict):
+class Dialysis(Strict, frozen=True):
     open_days: float
     creatinine_from: float
     ended_days: float

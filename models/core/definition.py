@@ -2,7 +2,7 @@
 
 import hashlib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -12,6 +12,10 @@ from msgspec import Meta, Struct
 
 from models.core.errors import LabcardsError
 from models.core.shapes import Strict
+from models.core.vocabulary import did_you_mean
+
+SITE_SOURCE = "Set by this site."
+SITE_TABLES = ("rules", "orders")  # parameters that any model may have; see site_rules.py
 
 Grade = Literal["published", "reconstructed", "assumed", "fitted here"]
 
@@ -52,11 +56,14 @@ class Definition(Strict, frozen=True):
 
     def with_values(self, values: Mapping[str, Any], grade: Grade, source: str) -> "Definition":
         """A copy with other values for some parameters."""
-        if unknown := sorted(values.keys() - self.parameters.keys() - shipped_parameters(self.kind).keys()):
-            known = ", ".join(self.parameters)
-            raise LabcardsError(f"{self.id} has no parameter {unknown[0]}. It has: {known}.")
+        self.check_names(values, {*self.parameters, *shipped_parameters(self.kind)})
         changed = {name: Parameter(value, grade, source) for name, value in values.items()}
         return msgspec.structs.replace(self, parameters=self.parameters | changed)
+
+    def check_names(self, names: Iterable[str], known: Set[str]) -> None:
+        if unknown := sorted({*names} - known - {*SITE_TABLES}):
+            hint = did_you_mean(unknown[0], known) or f" It has: {', '.join(sorted(known))}."
+            raise LabcardsError(f"{self.id} has no parameter {unknown[0]}.{hint}")
 
 
 class ActiveVersion(Struct, frozen=True, array_like=True, order=True):

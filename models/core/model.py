@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from models.core.assessment import TIERS, Assessment, Fired, Used
 from models.core.chart import DAY, UNREADABLE, Chart, Result, SetAside
-from models.core.definition import Definition, shipped_parameters
+from models.core.definition import SITE_SOURCE, SITE_TABLES, Definition, shipped_parameters
 from models.core.errors import LabcardsError
 from models.core.figures import Figure, scale
 from models.core.phrases import DRAFTS_UNSEEN, could_not_check, could_not_see
@@ -20,7 +20,8 @@ from models.core.refitting import Refitting, Values
 from models.core.rules import Case, RuleTable
 from models.core.scores import Score
 from models.core.shapes import Pair
-from models.core.vocabulary import ANALYTES, ORDERED, PENDING_DAYS
+from models.core.site_rules import SiteRules
+from models.core.vocabulary import ANALYTES, FINDINGS, ORDERED, PENDING_DAYS
 
 T = TypeVar("T")
 
@@ -38,6 +39,8 @@ class Input(Struct, frozen=True):
     # Where earlier results matter too: an unreadable one is missed unless another lies this near.
     series_days: float | None = None
     limit: float | None = None  # a newest result such as ">10" must lie clearly on one side of this
+    # Where it changes slowly: a readable result this near stands in for an unreadable newest one.
+    repeat_days: float | None = None
 
 
 class Model(ABC):
@@ -57,6 +60,8 @@ class Model(ABC):
     actions: Mapping[str, Collection[str]] = MappingProxyType(
         {"High": TIERS[2:], "Intermediate or high": TIERS[1:]}
     )
+    words: Collection[str] = ()  # attributes of its case that a site may name in any rule
+    retired: Collection[str] = ()  # parameters that a released file may still have
     screens_by: Collection[str] = ()  # inputs besides its gates that `needs_more` reads
     base_kind = ""  # another kind, whose shipped parameters it builds on
     horizon_days: float | None = None  # of a risk that is for a fixed time
@@ -66,15 +71,52 @@ class Model(ABC):
         self.id = definition.id
         self.version = definition.fingerprint()
         # A stored version is older than some parameters, and takes the shipped value of each.
-        self.graded = shipped_parameters(self.base_kind or definition.kind) | definition.parameters
+        shipped = shipped_parameters(self.base_kind or definition.kind)
+        self.graded = {
+            name: it for name, it in (shipped | definition.parameters).items() if name not in SITE_TABLES
+        }
+        self._known = set(shipped)
+        tables = {name: it for name, it in definition.parameters.items() if name in SITE_TABLES}
+        self.site = self._converted({name: it.value for name, it in tables.items()}, SiteRules)
+        self._site_source = tables["rules"].source if "rules" in tables else ""
+        # A limit that the site chose outranks a laboratory's.
+        self._site_set = {
+            name
+            for name, it in self.graded.items()
+            if name in shipped and (it.value != shipped[name].value or it.source.startswith(SITE_SOURCE))
+        } | {f"{rule}.{name}" for rule, change in self.site.rules.items() for name in change.limits}
+        if hasattr(self, "rules"):
+            self.take_rules(self.rules)
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[Definition]]:
+        """Built again in another process, which then knows the site's own orders and analytes."""
+        return type(self), (self.definition,)
+
+    def take_rules(self, table: RuleTable) -> None:
+        self._shipped_rules, self.rules = table, self.site.applied_to(table, self._site_source, self.words)
 
     def parameters(self, shape: type[T]) -> T:
         """The definition's values, checked against a Struct with a field for each parameter."""
         values = {name: parameter.value for name, parameter in self.graded.items()}
+        fields = {*getattr(shape, "__struct_fields__", ())}
+        self._known |= fields - {"site_set"}
+        return self._converted(values | ({"site_set": self._site_set} if "site_set" in fields else {}), shape)
+
+    def _converted(self, values: Mapping[str, Any], shape: type[T]) -> T:
         try:
             return msgspec.convert(values, shape)
         except msgspec.ValidationError as error:
             raise LabcardsError(f"The parameters of {self.id} are not valid: {error}") from None
+
+    def check(self) -> None:
+        """Refuse a site's mistakes in a new file. A stored version is not checked, since it must open."""
+        written = [
+            name
+            for name, it in self.graded.items()
+            if name not in self.retired or it.source.startswith(SITE_SOURCE)
+        ]
+        self.definition.check_names(written, self._known)
+        self.site.check(self._shipped_rules, self.words)
 
     @abstractmethod
     def excludes(self, chart: Chart) -> str | None:
@@ -139,13 +181,13 @@ class Model(ABC):
             it.version, it.rule_set = self.version, self.rules.digest
             assessments.append(it)
             if chart.set_aside:
-                it.set_aside = chart.set_aside_within(self.windows)
+                it.set_aside = self._once_each(chart.set_aside_within(self.windows))
             if reason and self.out_of_scope(chart):
                 continue
             if not (reason or is_scored):
                 it.missing = ["age"]
                 self._mark_unchecked(it, ["age"])
-            elif chart.set_aside or chart.unavailable or chart.gaps or self._open_ended(chart):
+            elif self._may_be_unchecked(chart):
                 self._mark_unchecked(it, self._unchecked(chart, self._needed if is_scored else self._gates))
             if (is_scored or self.watches(chart)) and (case := self.case(chart, it)):
                 it.rules = self.rules.run(case)
@@ -154,6 +196,22 @@ class Model(ABC):
                 if it.rules and chart.drafts_unseen:
                     it.rules.append(Fired("drafts-unseen", "", DRAFTS_UNSEEN))
         return assessments
+
+    def _once_each(self, items: list[SetAside]) -> list[SetAside]:
+        """One diagnosis may be several findings, as cirrhosis is liver disease. The first input stands."""
+        records: dict[object, SetAside] = {}
+        for item in items:
+            is_plain = item.name in FINDINGS and item.reason not in UNREADABLE
+            kept = records.setdefault(
+                key := (item.source, item.reason, item.time) if is_plain else item, item
+            )
+            if is_plain and self._ranks[item.name] < self._ranks[kept.name]:
+                records[key] = item
+        return list(records.values())
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {name: rank for rank, name in enumerate(self.windows)}
 
     def out_of_scope(self, chart: Chart) -> str | None:
         """Why age or death alone rules out both the score and the rules, or None."""
@@ -170,6 +228,9 @@ class Model(ABC):
             assessment.status, assessment.result = "insufficient-data", None
             assessment.reason = could_not_check(unchecked)
 
+    def _may_be_unchecked(self, chart: Chart) -> bool:
+        return bool(chart.set_aside or chart.unavailable or chart.gaps or self._open_ended(chart))
+
     def _unchecked(self, chart: Chart, names: frozenset[str]) -> list[str]:
         """Those of `names` that were not fetched, or whose newest entry could not be read."""
         unchecked = {*(names & chart.unavailable), *chart.gaps, *names.intersection(self._open_ended(chart))}
@@ -181,8 +242,10 @@ class Model(ABC):
     def _is_missed(self, chart: Chart, item: SetAside) -> bool:
         """Whether nothing readable can stand in for it."""
         series = chart.results.get(item.name) or chart.findings.get(item.name)
-        if not series or item.time is None or item.time > (series[-1].time or item.time):
+        if not series or item.time is None:
             return True
+        if (newer_by := item.time - (series[-1].time or item.time)) > 0:
+            return newer_by > self._repeat_days.get(item.name, 0) * DAY
         days = self._series_days.get(item.name)
         return days is not None and chart.nearest(item.name, item.time, days) is None
 
@@ -202,6 +265,10 @@ class Model(ABC):
     @cached_property
     def _series_days(self) -> dict[str, float]:
         return {item.name: item.series_days for item in self.inputs if item.series_days}
+
+    @cached_property
+    def _repeat_days(self) -> dict[str, float]:
+        return {item.name: item.repeat_days for item in self.inputs if item.repeat_days}
 
     @cached_property
     def windows(self) -> dict[str, float]:

@@ -13,8 +13,9 @@ from types import MappingProxyType, ModuleType
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from models.core.assessment import Assessment, Concern, Fired, Indicator, Used
+from models.core.assessment import URGENCY, Assessment, Concern, Fired, Indicator, Used
 from models.core.chart import Chart, Draft, Finding, Result
 from models.core.context import pending
 from models.core.definition import Grade
@@ -23,6 +24,7 @@ from models.core.shapes import Strict
 from models.core.vocabulary import ORDERS
 
 P = TypeVar("P")
+Urgency = Indicator | Literal["note"]
 Evidence = Mapping[str, Result | Finding | Used | None]
 
 
@@ -31,7 +33,7 @@ class Rule(Strict, frozen=True):
 
     id: str
     when: str  # the condition in words. It may name a limit, or a parameter as {p.name}.
-    urgency: Indicator | Literal["note"]  # a note raises no card, and adds a line to one
+    urgency: Urgency  # a note raises no card, and adds a line to one
     grade: Grade
     source: str
     summary: str = ""  # the headline, where it leads the card
@@ -45,6 +47,10 @@ class Rule(Strict, frozen=True):
     measure: str = ""  # what `Match.level` is, with its unit
     worse_by: float = 0  # the change in that which brings the card back
     shared: bool = False  # another model has the same rule, and only one card says it
+    # Where a site has changed it:
+    shipped_urgency: Urgency | None = None
+    off: bool = False
+    only_orders: bool = False  # its condition adds none
 
 
 class Match:
@@ -76,6 +82,8 @@ class Case(Generic[P]):
     def __init__(self, chart: Chart, assessment: Assessment, p: P) -> None:
         self.chart, self.assessment, self.p = chart, assessment, p
         self.done: set[str] = set()  # orders not to suggest, because they are done or unfit
+        self.drafts = chart.drafts  # those that a rule may warn against
+        self.limits: dict[str, str] = {}  # for some results, the limit of normal that was used
 
 
 Condition = Callable[..., Match | Literal[False] | None]
@@ -83,23 +91,35 @@ Condition = Callable[..., Match | Literal[False] | None]
 
 class RuleTable:
     def __init__(self, rules: Iterable[tuple[Rule, Condition]]) -> None:
-        self._rows = list(rules)
-        self.rules = {rule.id: rule for rule, _ in self._rows}
-        self.shared = frozenset(rule.id for rule in self.rules.values() if rule.shared)
+        self.rows = list(rules)
+        self.rules = {rule.id: rule for rule, _ in self.rows}
+        self.shared = frozenset(it.id for it in self.rules.values() if it.shared and it.urgency != "note")
+        self._is_reranked = any(it.shipped_urgency not in (None, it.urgency) for it in self.rules.values())
         plain = msgspec.to_builtins(self.rules, enc_hook=dict)
         self.digest = hashlib.sha256(msgspec.json.encode(plain)).hexdigest()[:8]
 
     def run(self, case: Case[Any]) -> list[Fired]:
         fired: list[Fired] = []
         taken: set[str] = set()
-        for rule, condition in self._rows:
+        for rule, condition in self.rows:
             if taken and (rule.group in taken or not taken.isdisjoint(rule.unless)):
                 continue
-            drafts = tuple(it for it in case.chart.drafts if it.order in rule.signing) if rule.signing else ()
+            drafts = tuple(it for it in case.drafts if it.order in rule.signing) if rule.signing else ()
             if (drafts or not rule.signing) and (match := condition(case, **rule.limits)):
                 taken |= {rule.id, rule.group or rule.id}
                 fired.append(_fire(rule, match, case, drafts))
-        return fired
+        return self._in_shipped_order(fired) if self._is_reranked else fired
+
+    def _in_shipped_order(self, fired: list[Fired]) -> list[Fired]:
+        """A graver finding is never less urgent than a milder one beside it, whose words would then lead."""
+        concerns = [it.concern for it in fired if it.concern]
+        gravity = {it.id: URGENCY.get(it.shipped_urgency or it.urgency, 0) for it in self.rules.values()}
+
+        def raised(concern: Concern) -> Concern:
+            milder = [it.urgency for it in concerns if gravity[it.rule] < gravity[concern.rule]]
+            return replace(concern, urgency=max([concern.urgency, *milder], key=URGENCY.__getitem__))
+
+        return [replace(it, concern=raised(it.concern)) if it.concern else it for it in fired]
 
 
 @cache
@@ -131,9 +151,17 @@ def _fire(rule: Rule, match: Match, case: Case[Any], drafts: tuple[Draft, ...]) 
     if names:
         words["drug"] = names[0] if len(listed(names)) > 45 else listed(names)
     evidence = {name: Used.of(name, item) for name, item in match.evidence.items()}
+    for name in evidence.keys() & case.limits:
+        evidence[name] = replace(evidence[name], limit=case.limits[name])
+    was = rule.shipped_urgency
+    muted = was if was != "note" and rule.urgency == "note" else None
+    if rule.off:
+        line = f"Turned off at this site, but true of this patient: {words.fill(rule.summary)}"
+        return Fired(rule.id, rule.source, line if muted else "", by_site=True, muted=muted)
     # A result that could not be read wants reading, not repeating.
     unread = {item.name for item in case.assessment.set_aside if item.name in case.assessment.unchecked}
-    wanted = [it for it in (*rule.orders, *match.orders) if it not in case.done and it not in unread]
+    orders = dict.fromkeys(rule.orders if rule.only_orders else (*rule.orders, *match.orders))
+    wanted = [it for it in orders if it not in case.done and it not in unread]
     on_its_way = tuple(it for it in wanted if pending(case.chart, it))
     concern = None
     if rule.urgency != "note":
@@ -163,4 +191,6 @@ def _fire(rule: Rule, match: Match, case: Case[Any], drafts: tuple[Draft, ...]) 
         tuple(it for it in wanted if it not in on_its_way),
         on_its_way,
         drafts,
+        by_site=was is not None,
+        muted=muted,
     )

@@ -1,6 +1,8 @@
 """The names that charts and models share: analytes, findings and orders, from the tables beside this file."""
 
 import csv
+import difflib
+from collections.abc import Iterable
 from importlib.resources import files
 
 from msgspec import Struct, convert
@@ -34,29 +36,41 @@ def with_unit(number: str, unit: str) -> str:
     return f"{number} × {unit}" if unit.startswith("10") else f"{number} {unit}".rstrip()
 
 
-def _rows(table: str) -> list[dict[str, str]]:
+def table_rows(table: str) -> list[dict[str, str]]:
     rows = csv.DictReader(files("models.core").joinpath(table).read_text("utf-8").splitlines())
     return [{column: cell for column, cell in row.items() if cell} for row in rows]
 
 
-ANALYTES = {row["name"]: convert({"unit": ""} | row, Analyte, strict=False) for row in _rows("analytes.csv")}
-FINDINGS = {row["name"]: row["label"] for row in _rows("findings.csv")}
+ANALYTES = {
+    row["name"]: convert({"unit": ""} | row, Analyte, strict=False) for row in table_rows("analytes.csv")
+}
+FINDINGS = {row["name"]: row["label"] for row in table_rows("findings.csv")}
 # These hold from the day they are recorded until they end. Other findings are signs and events, which pass.
-LASTING = frozenset(row["name"] for row in _rows("findings.csv") if "lasting" in row)
-ORDERS = {row["name"]: row["label"] for row in _rows("orders.csv")}
+LASTING = frozenset(row["name"] for row in table_rows("findings.csv") if "lasting" in row)
+ORDERS = {row["name"]: row["label"] for row in table_rows("orders.csv")}
 
 # For how long an order that is not yet carried out counts as on its way. Each is also a finding.
 PENDING_DAYS = {
-    row["name"]: float(row["pending_days"]) for row in _rows("orders.csv") if "pending_days" in row
+    row["name"]: float(row["pending_days"]) for row in table_rows("orders.csv") if "pending_days" in row
 }
 ORDERED = {name: f"ordered_{name}" for name in PENDING_DAYS}
 FINDINGS |= {ORDERED[name]: f"Order for {ORDERS[name]}" for name in ORDERED}
 
-_LABELS = {name: analyte.label for name, analyte in ANALYTES.items()} | FINDINGS
+LABELS = {name: analyte.label for name, analyte in ANALYTES.items()} | FINDINGS
+
+# A site adds to ANALYTES and ORDERS as its files are read.
+SHIPPED = frozenset({*ANALYTES, *FINDINGS, *ORDERS})
+UNMAPPED: set[str] = set()  # analytes that a site's model reads, and that no mapping file defines
+OWN_NAME = r"[a-z][a-z0-9_]{0,39}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name[:60].lower(), sorted(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def label(name: str) -> str:
     """What a clinician calls an analyte, a finding or a model's derived input."""
     if name.startswith("earlier_"):
         return f"{label(name.removeprefix('earlier_'))}, earlier"
-    return _LABELS.get(name) or name.replace("_", " ").capitalize()
+    return LABELS.get(name) or name.replace("_", " ").capitalize()

@@ -9,6 +9,7 @@ import numpy as np
 from models.core.assessment import Assessment, Used
 from models.core.chart import DAY, Chart
 from models.core.definition import Definition
+from models.core.errors import LabcardsError
 from models.core.figures import Figure
 from models.core.model import Input, Model, context
 from models.core.model import bounds as bounds
@@ -42,6 +43,8 @@ class Hypercalcaemia(Model):
         | {"thiazide", "lithium", "calcium_or_vitamin_d"}
     )
 
+    retired = ("retest_days",)
+    words = ("calcium", "value", "date", "degree")
     scores, main_score, results = SCORES, "-df1", (*GROUPS, "equivocal")
     actions = MappingProxyType({"Parathyroid pattern": PARATHYROID})
     contribution = "the input's term in the first function. A higher sum lies further right"
@@ -87,6 +90,12 @@ class Hypercalcaemia(Model):
             np.reshape(limits_of([None] * len(TERMS), p), (-1, 2)).T, p.alp_per_king_armstrong
         )
         self._by_leverage = [TERMS[index] for index in np.argsort((low - high) * np.abs(weights))]
+
+    def check(self) -> None:
+        super().check()
+        p = self.p
+        if p.calcium_above > p.calcium_severity[0] or p.ionised_above > p.ionised_severity[0]:
+            raise LabcardsError("calcium_above and ionised_above must not lie above their moderate bands.")
 
     def excludes(self, chart: Chart) -> str | None:
         draw = draw_at(chart, chart.as_of, self.p)

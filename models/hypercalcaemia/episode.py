@@ -10,6 +10,7 @@ from models.core.assessment import Used
 from models.core.chart import DAY, Chart, Result
 from models.core.model import bounds
 from models.core.phrases import value_of
+from models.core.reference import Limit, limit_for
 from models.hypercalcaemia.parameters import TERMS, HypercalcaemiaParameters
 
 CALCIUMS = ("calcium_total", "calcium_corrected", "calcium_ionised")
@@ -61,7 +62,7 @@ def draw_at(chart: Chart, until: float, p: HypercalcaemiaParameters) -> Draw | N
         results = {name: result for name, result in results.items() if result.time >= since}
     _adjust(chart, results, p)
     draw = Draw(time, results)
-    _grade(draw, p)
+    _grade(chart, draw, p)
     return draw
 
 
@@ -80,19 +81,33 @@ def _adjust(chart: Chart, results: dict[str, Result], p: HypercalcaemiaParameter
     )
 
 
-def _grade(draw: Draw, p: HypercalcaemiaParameters) -> None:
+def upper_limit(chart: Chart, draw: Draw, name: str, p: HypercalcaemiaParameters) -> Limit:
+    """An adjusted calcium with no range of its own takes that of the total."""
+    result = draw.results[name]
+    if name == "calcium_ionised":
+        return limit_for(chart, result, "upper limit", "ionised_above", p.ionised_above, p.site_set)
+    ranged = result if result.normal else draw.results.get("calcium_total")
+    return limit_for(chart, ranged, "upper limit", "calcium_above", p.calcium_above, p.site_set)
+
+
+def _grade(chart: Chart, draw: Draw, p: HypercalcaemiaParameters) -> None:
     total, adjusted, ionised = map(draw.results.get, CALCIUMS)
-    if ionised and ionised.comparator != ">" and ionised.value <= p.ionised_above:
+    if (
+        ionised
+        and ionised.comparator != ">"
+        and ionised.value <= upper_limit(chart, draw, CALCIUMS[2], p).value
+    ):
         adjusted, draw.overruled = None, True
     # Our own adjustment of a calcium in mg/dL went through no conversion.
     adjusted_slack = 1e-9 if total and not total.reported and "albumin" in draw.results else _CONVERSION_SLACK
-    for name, result, limit, (moderate, severe), slack in (
-        ("calcium_total", total, p.calcium_above, p.calcium_severity, _CONVERSION_SLACK),
-        ("calcium_ionised", ionised, p.ionised_above, p.ionised_severity, _CONVERSION_SLACK / 8),
-        ("calcium_corrected", adjusted, p.calcium_above, p.calcium_severity, adjusted_slack),
+    for name, result, (moderate, severe), slack in (
+        ("calcium_total", total, p.calcium_severity, _CONVERSION_SLACK),
+        ("calcium_ionised", ionised, p.ionised_severity, _CONVERSION_SLACK / 8),
+        ("calcium_corrected", adjusted, p.calcium_severity, adjusted_slack),
     ):
         if result is None or result.comparator == "<":
             continue
+        limit = upper_limit(chart, draw, name, p).value
         if result.value > (limit - slack if result.comparator else limit + slack):
             severity = 1 + (result.value + slack >= moderate) + (result.value + slack >= severe)
             if severity > draw.severity:

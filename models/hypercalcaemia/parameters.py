@@ -48,6 +48,7 @@ class HypercalcaemiaParameters(Struct, frozen=True):
     adult_from: float
     dialysis: Dialysis
     usual: dict[str, Pair]
+    site_set: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.weights.keys() != set(TERMS):

@@ -2,15 +2,18 @@
 
 from math import inf
 
+from msgspec.structs import astuple
+
 from models.core.assessment import Assessment
 from models.core.chart import DAY, Chart, Finding, Result
 from models.core.context import kidney_injury as creatinine_rise
 from models.core.context import on_dialysis, palliative, pregnant, requested, taking
 from models.core.model import bounds
 from models.core.phrases import in_sentence, listed, value_of
+from models.core.reference import limit_for
 from models.core.rules import Case, Match, on_record
 from models.core.vocabulary import label
-from models.hypercalcaemia.episode import episode_of, level_of, pth_of, shown
+from models.hypercalcaemia.episode import episode_of, level_of, pth_of, shown, upper_limit
 from models.hypercalcaemia.parameters import PARATHYROID, HypercalcaemiaParameters
 
 MEDICINES = {"lithium": "lithium", "thiazide": "a thiazide", "calcium_or_vitamin_d": "calcium or vitamin D"}
@@ -40,12 +43,23 @@ class Calcium(Case[HypercalcaemiaParameters]):
         earlier = None if self.pth else chart.latest("pth", p.history_days)
         self.earlier_pth = f"The PTH of {earlier.date} does not speak for this calcium." if earlier else ""
         self.pth_remark = self.earlier_pth or "PTH shows whether the parathyroids play a part."
-        self.dialysis = on_dialysis(chart, **p.dialysis)
+        self.dialysis = on_dialysis(chart, *astuple(p.dialysis))
         self.taken = {name: found for name in MEDICINES if (found := taking(chart, name))}
         self.medicines = listed([MEDICINES[name] for name in self.taken] or [""])
         self.pattern = pattern_of(assessment)
         self.surgery = chart.active("parathyroidectomy", inf, inf)
+        self.degree = ("Mild", "Moderate", "Severe")[draw.severity - 1]
+        as_sent = (
+            "calcium_total" if draw.lead == "calcium_corrected" and "albumin" in draw.results else draw.lead
+        )
+        reported = draw.results[as_sent].reported
+        self.limits[draw.lead] = upper_limit(chart, draw, draw.lead, p).show(draw.lead, reported)
+        raised = limit_for(chart, self.pth, "mid-range", "pth_raised_from", p.pth_raised_from, p.site_set)
+        self.pth_raised_from = raised.value
+        self.repletion = self._repletion()
+        self.drafts = tuple(it for it in chart.drafts if (it.text, it.reference) not in self.repletion)
         if self.pth:
+            self.limits["pth"] = raised.show("pth", self.pth.reported)
             self.calcium += f", PTH {value_of('pth', self.pth)}"
             self.pth_remark = "A low-normal PTH neither shows nor excludes a parathyroid cause."
             self.done.add("pth")
@@ -54,6 +68,18 @@ class Calcium(Case[HypercalcaemiaParameters]):
         self.done |= {it for it in ("urine_calcium", "endocrinology_referral") if requested(chart, it)}
         if palliative(chart):
             self.done |= {"urine_calcium", "endocrinology_referral"}
+
+    def _repletion(self) -> set[tuple[str, str]]:
+        """The drafts of plain vitamin D, where mild primary hyperparathyroidism makes it right to give."""
+        plain = {(it.text, it.reference) for it in self.chart.drafts if it.order == "plain_vitamin_d"}
+        is_mild = plain and self.is_high and self.draw.severity == 1
+        is_unsafe = self.dialysis or self.chart.active("granulomatous_disease")
+        is_open = self.pth and self.pth_range[1] < self.p.pth_suppressed_below
+        return (
+            plain
+            if is_mild and self.diagnosed("hyperparathyroidism") and not (is_unsafe or is_open)
+            else set()
+        )
 
     @property
     def treatment(self) -> str:
@@ -114,7 +140,7 @@ def signing_raises_calcium(case: Calcium) -> Match | None:
         "calcium_or_vitamin_d": "Calcium and vitamin D increase the calcium absorbed.",
     }
     return signing_lithium(case) and case.match(
-        why=" ".join(reasons[it] for it in reasons if it in case.chart.drafted)
+        why=" ".join(reasons[it] for it in reasons if any(draft.order == it for draft in case.drafts))
     )
 
 
@@ -174,7 +200,7 @@ def known_and_rising(case: Calcium) -> Match | None:
 
 
 def parathyroid(case: Calcium) -> Match | None:
-    return case.match() if case.pth_range[0] >= case.p.pth_raised_from else None
+    return case.match() if case.pth_range[0] >= case.pth_raised_from else None
 
 
 def cancer(case: Calcium) -> Match | None:
@@ -209,6 +235,10 @@ also_medicine, also_cancer = medicine, cancer
 
 def goals_of_care(case: Calcium) -> Match | None:
     return on_record("palliative_care", palliative(case.chart))
+
+
+def vitamin_d_repletion(case: Calcium) -> Match | None:
+    return Match({}) if case.repletion else None
 
 
 def after_surgery(case: Calcium) -> Match | None:

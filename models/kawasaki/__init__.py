@@ -41,6 +41,7 @@ class _Gathered(NamedTuple):
 
 class Kawasaki(Model):
     rules = rules_of(rules)
+    words = ("signs",)
     relevant_orders = frozenset(
         {"blood_count", "crp", "esr", "alt", "ggt", "albumin", "liver_panel", "urinalysis"}
         | {"echocardiogram", "ivig", "nsaid"}
@@ -169,12 +170,18 @@ class Kawasaki(Model):
         }
         if min(z) == max(z):
             facts["haemoglobin_z"] = z[0]
+        normal, anaemia_z = aha.limits(chart, results, p), p.anaemia_below_z
+        if anaemia := normal.get("haemoglobin"):
+            anaemia_z = min(haemoglobin_z(anaemia.value, months, sex, table) for sex in sexes)
+        facts["limits"] = {it: normal[it].show(it, results[it].reported) for it in normal if it in results}
         assessment = Assessment(chart.patient, self.id, "scored", missing=missing, inputs=inputs, facts=facts)
         setting = aha.Setting(
             infant,
             self._late(results.get("platelets"), illness, chart.as_of),
             aha.other_criteria(results, p),
             "coronary_abnormality" in events and events["coronary_abnormality"].present,
+            normal["alt"].value,
+            anaemia_z,
         )
         return _Gathered(assessment, illness, least, most, setting)
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from models.core.chart import Result
+from models.core.chart import Chart, Result
+from models.core.reference import Limit, limit_for
 from models.kawasaki.parameters import SIGNS, KawasakiParameters
 
 Verdict = Literal["not met", "suspected", "supported", "complete"]
@@ -17,6 +18,8 @@ class Setting(NamedTuple):
     late_platelets: bool  # counted after the day from which a high count is a criterion
     others: list[str]  # the supplemental criteria met by albumin and urine
     echocardiogram: bool
+    alt_above: float
+    anaemia_below_z: float
 
 
 class Reading(NamedTuple):
@@ -35,6 +38,13 @@ def other_criteria(results: Mapping[str, Result], p: KawasakiParameters) -> list
     return met
 
 
+def limits(chart: Chart, results: Mapping[str, Result], p: KawasakiParameters) -> dict[str, Limit]:
+    """The AHA leaves a raised ALT and anaemia for age undefined. Only a laboratory's anaemia is in g/dL."""
+    found = {"alt": limit_for(chart, results.get("alt"), "upper limit", "alt_above", p.alt_above, p.site_set)}
+    anaemia = limit_for(chart, results.get("haemoglobin"), "lower limit", "anaemia_below_z", 0, p.site_set)
+    return found | ({"haemoglobin": anaemia} if anaemia.value else {})
+
+
 def read(
     values: Mapping[str, float], z: float, fever_days: float, setting: Setting, p: KawasakiParameters
 ) -> Reading:
@@ -43,9 +53,9 @@ def read(
     signs = sum(values[sign] for sign in SIGNS)
     inflamed = values["crp"] >= aha.crp or values["esr"] >= aha.esr
     tests = (
-        ("haemoglobin", z < p.anaemia_below_z),
+        ("haemoglobin", z < setting.anaemia_below_z),
         ("platelets", setting.late_platelets and values["platelets"] >= aha.platelets),
-        ("alt", values["alt"] > p.alt_above),
+        ("alt", values["alt"] > setting.alt_above),
         ("wbc", values["wbc"] >= aha.wbc),
     )
     supplemental = [name for name, met in tests if met] + setting.others

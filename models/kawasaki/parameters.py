@@ -79,6 +79,7 @@ class KawasakiParameters(Struct, frozen=True):
     same_draw_hours: Positive
     usual: dict[str, Pair]
     usual_haemoglobin_z: Pair
+    site_set: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         for name in ("weights", "cuts", "distributions"):

@@ -6,6 +6,7 @@ from models.core.assessment import Assessment, Used
 from models.core.chart import DAY, Chart, Finding, Result
 from models.core.context import pending, taking
 from models.core.phrases import in_sentence, listed, value_of
+from models.core.reference import limit_for
 from models.core.rules import Case, Match, on_record
 from models.core.vocabulary import ORDERED
 from models.kawasaki.illness import events_since, illness_of, is_fever, last_fever
@@ -36,6 +37,7 @@ class Child(Case[KawasakiParameters]):
         self.fever = last_fever(chart, p)
         self.has_fever = illness.febrile and not (self.fever and self.fever.ended)
         self.verdict = self.facts.get("aha", "not met")
+        self.limits |= self.facts.get("limits", {})
         self.done = {order for order, name in _TESTS.items() if chart.latest(name, p.panel_days)}
         if echo or "echocardiogram" in events:
             self.done.add("echocardiogram")
@@ -111,7 +113,9 @@ def mis_c(
         return None
     covid = chart.active("covid", covid_days, covid_days) or chart.active("mis_c", case.p.history_days)
     heart, count, cells = (chart.latest(it, days) for it in ("troponin", "platelets", "lymphocytes_abs"))
-    heart = heart if heart and heart.comparator != "<" and heart.value > troponin else None
+    limit = limit_for(chart, heart, "upper limit", "mis-c.troponin", troponin, case.p.site_set)
+    case.limits["troponin"] = limit.show("troponin", heart.reported if heart else "")
+    heart = heart if heart and heart.comparator != "<" and heart.value > limit.value else None
     count = count if count and count.value < platelets else None
     features = {
         "shock": _low_pressure(case),

@@ -9,6 +9,8 @@ from msgspec import Meta
 from models.core.assessment import Indicator
 from models.core.chart import Sex
 from models.core.shapes import Strict
+from models.core.thresholds import Measure
+from models.core.units import Conversion, conversion_of
 from models.core.vocabulary import ANALYTES, FINDINGS, ORDERS
 
 Days = Annotated[float, Meta(gt=0, le=36_525)]
@@ -25,9 +27,15 @@ def _check_name(name: str, known: Collection[str], what: str) -> None:
         )
 
 
-def _check_unit(analyte: str, unit: str) -> None:
-    if unit != (ours := ANALYTES[analyte].unit):
-        raise ValueError(f'charts hold {analyte} in "{ours}": give unit = "{ours}" and figures in that unit')
+def conversion_for(analyte: str, unit: str) -> Conversion:
+    if (found := conversion_of(analyte, unit)) is None:
+        example = f'give the unit that its figures are in, such as unit = "{ANALYTES[analyte].unit}"'
+        raise ValueError(f"{unit!r} is not a unit of {analyte}: {example}")
+    return found
+
+
+def check_threshold(analyte: str, value: float, unit: str, place: str) -> None:
+    Measure.possible(analyte).read(f"{value:f} {unit}", place)
 
 
 class Term(Strict, frozen=True, omit_defaults=True):
@@ -47,7 +55,7 @@ class Term(Strict, frozen=True, omit_defaults=True):
             self.input, [*ANALYTES, *FINDINGS, *DEMOGRAPHICS], "an analyte, a finding, age, male or female"
         )
         if self.input in ANALYTES:
-            _check_unit(self.input, self.unit)
+            conversion_for(self.input, self.unit)
         measured = self.input in ANALYTES or self.input == "age"
         if self.transform and not (self.input in FINDINGS if self.transform == "recorded" else measured):
             raise ValueError(f"{self.input} cannot take the transform {self.transform}")
@@ -64,10 +72,13 @@ class Limit(Strict, frozen=True):
     below: Number = 1e100
 
     def __post_init__(self) -> None:
-        _check_name(self.input, ANALYTES, "an analyte")
-        _check_unit(self.input, self.unit)
         if self.above >= self.below:
             raise ValueError(f"no {self.input} is above {self.above:g} and below {self.below:g}")
+
+    def admits(self, low: float, high: float) -> bool:
+        """Whether some of a range, in the chart's unit, lies inside."""
+        back = conversion_for(self.input, self.unit).back
+        return back(high) > self.above and back(low) < self.below
 
 
 class Applies(Strict, frozen=True):
@@ -101,10 +112,6 @@ class TierAdvice(Strict, frozen=True):
     points: tuple[str, ...] = ()
     orders: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        for name in self.orders:
-            _check_name(name, ORDERS, "an order")
-
 
 class Wording(Strict, frozen=True):
     outcome: Words
@@ -117,18 +124,40 @@ class Wording(Strict, frozen=True):
             _check_name(name, ORDERS, "an order")
 
 
-class LinearParameters(Strict, frozen=True):
-    link: Literal["identity", "logistic"]
-    terms: Annotated[tuple[Term, ...], Meta(min_length=1, max_length=200)]
-    intercept: Number
+class ScoreParameters(Strict, frozen=True, kw_only=True):
+    """What every score that is written as a file has."""
+
+    link: Literal["identity", "logistic"] = "identity"
     cuts: TierCuts
     days: Days
-    applies: Applies
+    applies: Applies = Applies()
     advice: Wording
 
     def __post_init__(self) -> None:
         if self.link == "logistic" and not 0 < self.cuts.low_below <= self.cuts.high_from < 1:
             raise ValueError("the cuts of a logistic model are risks between 0 and 1, such as 0.05")
+
+    @property
+    def steps(self) -> dict[str, TierAdvice]:
+        steps = {"high": self.advice.high, "intermediate": self.advice.intermediate}
+        return {tier: step for tier, step in steps.items() if step}
+
+    def check_names(self) -> None:
+        """Once the file's own analytes and orders are known."""
+        for limit in self.applies.results:
+            _check_name(limit.input, ANALYTES, "an analyte")
+            conversion_for(limit.input, limit.unit)
+        for name in (order for step in self.steps.values() for order in step.orders):
+            _check_name(name, ORDERS, "an order")
+
+
+class LinearParameters(ScoreParameters, frozen=True, kw_only=True):
+    link: Literal["identity", "logistic"]
+    terms: Annotated[tuple[Term, ...], Meta(min_length=1, max_length=200)]
+    intercept: Number
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         names = [term.input for term in self.terms]
         # Ranges take terms to move independently, which two terms of one input would not.
         if twice := [name for name in names if names.count(name) > 1]:

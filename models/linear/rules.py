@@ -1,38 +1,55 @@
 """A linear model's table of rules, made from the words in its file."""
 
+from collections.abc import Collection
 from functools import partial
 
 from models.core.assessment import Assessment
 from models.core.chart import Chart
 from models.core.phrases import in_sentence, listed
 from models.core.rules import Case, Condition, Match, Rule, RuleTable
+from models.core.site_rules import rewritten
 from models.core.vocabulary import ANALYTES, FINDINGS, ORDERS
-from models.linear.parameters import LinearParameters
+from models.linear.parameters import ScoreParameters
 from models.linear.reading import read_input
 
+WORDS = ("score",)
 
-class Tiered(Case[LinearParameters]):
-    def __init__(self, chart: Chart, assessment: Assessment, p: LinearParameters) -> None:
+
+def order_for(name: str | None) -> str | None:
+    order = (ANALYTES[name].ordered_as or name) if name in ANALYTES else name
+    return order if order in ORDERS else None
+
+
+class Tiered(Case[ScoreParameters]):
+    def __init__(
+        self,
+        chart: Chart,
+        assessment: Assessment,
+        p: ScoreParameters,
+        score: str,
+        headline: str,
+        explained: Collection[str],
+    ) -> None:
         super().__init__(chart, assessment, p)
+        self.score, self._headline, self._explained = score, headline, explained
         self.tier = assessment.result or next(iter(assessment.possible), "low")
         self.could_be_high = "high" in assessment.possible
         test = assessment.next_test
         self.settle = f"Check {in_sentence(test)}." if test else "Review the results."
-        steps = filter(None, (p.advice.high, p.advice.intermediate))
-        orders = {it for step in steps for it in step.orders if it in ANALYTES or it in FINDINGS}
+        orders = {it for step in p.steps.values() for it in step.orders if it in ANALYTES or it in FINDINGS}
         self.done = {it for it in orders if read_input(chart, it, p.days)}
 
     def match(self) -> Match:
-        it, p = self.assessment, self.p
-        parts, risk = it.contributions, it.scores.get("risk")
+        it, parts = self.assessment, self.assessment.contributions
         drivers = sorted(it.inputs, key=lambda name: -abs(parts.get(name, 0)))
-        compared = [term.input for term in p.terms if term.typical is not None]
-        raising = [in_sentence(name) for name in drivers if name in compared and parts.get(name, 0) > 0][:3]
+        raising = [
+            in_sentence(name) for name in drivers if name in self._explained and parts.get(name, 0) > 0
+        ][:3]
         return Match(
             {name: it.inputs[name] for name in drivers},
-            orders=[it.next_test] if it.next_test in ORDERS else [],
+            orders=[order] if (order := order_for(it.next_test)) else [],
             level_of_risk=f"At least {self.tier}" if self.could_be_high else self.tier.capitalize(),
-            risk="" if risk is None else f" ({in_words(risk)})",
+            risk=self._headline and f" ({self._headline})",
             raised=f"Raised most by {listed(raising)}." if raising else "",
             doubt=f"It could be high. {self.settle}" * self.could_be_high,
         )
@@ -53,29 +70,20 @@ def _unsettled(case: Tiered) -> Match | None:
 
 
 def _literal(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
+    return rewritten(text, {name: name for name in WORDS})
 
 
-def table(p: LinearParameters, source: str) -> RuleTable:
+def table(p: ScoreParameters, source: str) -> RuleTable:
     outcome = _literal(p.advice.outcome)
     rows: list[tuple[Rule, Condition]] = []
-    for tier, step in (("high", p.advice.high), ("intermediate", p.advice.intermediate)):
-        if step:
-            summary = f"{{level_of_risk}} risk of {outcome}{{risk}}. {_literal(step.action)}"
-            points = (*map(_literal, step.points), "{raised}", "{doubt}")
-            rule = Rule(
-                tier,
-                f"The tier is {tier}",
-                step.indicator,
-                "assumed",
-                source,
-                summary,
-                points,
-                "",
-                step.orders,
-                group="tier",
-            )
-            rows.append((rule, partial(_in_tier, tier)))
+    for tier, step in p.steps.items():
+        summary = f"{{level_of_risk}} risk of {outcome}{{risk}}. {_literal(step.action)}"
+        points = (*map(_literal, step.points), "{raised}", "{doubt}")
+        when = f"The tier is {tier}"
+        rule = Rule(
+            tier, when, step.indicator, "assumed", source, summary, points, "", step.orders, group="tier"
+        )
+        rows.append((rule, partial(_in_tier, tier)))
     summary = f"Cannot tell if risk of {outcome} is high. {{settle}}"
     rule = Rule(
         "unsettled",

@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
 
 class Varices(Model):
     ages, rules = (18, float("inf")), rules_of(shared_rules, rules)
+    words = ("disease", "Disease")
     relevant_orders = frozenset(
         {
             "upper_endoscopy",

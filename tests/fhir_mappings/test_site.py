@@ -171,3 +171,21 @@ def test_a_reader_counts_what_it_could_not_map():
     assert met.codes == {(LAB, "CA"): 2, (LOINC, "2823-3"): 1}
     assert met.units == {("calcium_total", "mgperdl"): 1}
     assert not reader.take_unmapped().codes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "system,code,name,units\nurn:lab,CA,calcium_total,mmol/L\n",
+            'unknown column, "units". Did you mean unit',
+        ),
+        ("system,code,name,unit,low,high\nanalyte,Na,sodium,mmol/L,1,2\n", "must be a new name"),
+        ("system,code,name,unit\nanalyte,LDH,ldh,U/L\n", "lowest and highest possible value"),
+        ('system,code,name,unit,low,high\nanalyte,LDH,ldh,U/L,1,"30,000"\n', "thousands or decimals"),
+        ("system,code,name,unit,low,high\nurn:lab,CA,calcium_total,,8,10\n", "only for a row whose system"),
+    ],
+)
+def test_an_unknown_column_or_a_bad_analyte_is_named(site, text, message):
+    with pytest.raises(LabcardsError, match=message):
+        site(text)

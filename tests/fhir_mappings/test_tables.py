@@ -3,8 +3,8 @@ from itertools import pairwise
 import pytest
 
 from fhir_mappings.shipped import code_key, rows
-from fhir_mappings.units import UNITS
-from models.core.vocabulary import ANALYTES, FINDINGS, ORDERED, ORDERS
+from models.core.units import CHEMISTRY, UNITS
+from models.core.vocabulary import ANALYTES, FINDINGS, ORDERED, ORDERS, SHIPPED
 from tests.fhir_mappings.records import READER
 
 CODED = [
@@ -31,7 +31,6 @@ def test_every_loinc_code_has_its_check_digit_and_one_name():
     ("table", "known"),
     [
         ("analyte_codes", ANALYTES),
-        ("chemistry", ANALYTES),
         ("unitless", ANALYTES),
         ("finding_codes", FINDINGS),
         ("findings", FINDINGS),
@@ -46,9 +45,13 @@ def test_tables_use_the_models_names(table, known):
         assert set(row["name"].split()) <= known.keys(), row
 
 
+def test_every_analyte_has_a_specimen():
+    assert CHEMISTRY.keys() == ANALYTES.keys()
+
+
 def test_every_finding_and_order_has_a_row():
     assert {row["name"] for row in rows("findings")} == FINDINGS.keys() - ORDERED.values()
-    assert {row["name"] for row in rows("orders") + rows("drugs")} == ORDERS.keys()
+    assert {row["name"] for row in rows("orders") + rows("drugs")} == ORDERS.keys() & SHIPPED
 
 
 def test_no_look_alike_is_mapped():

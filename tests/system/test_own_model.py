@@ -2,8 +2,11 @@
 
 import re
 
+import httpx
 import pytest
 
+from tests.models.formula.test_formula import LDH_ROWS, WITH_LDH
+from tests.models.test_site_file import EXAMPLE
 from tests.support.deployment import deployed, made_up
 from tests.support.servers import wait_for
 
@@ -46,3 +49,42 @@ def test_from_a_fit_to_a_card_and_back(tmp_path, postgres_server, redis_server):
         for shown, version in (before, "cirrhosis 2+"), (promoted, "cirrhosis local+"):
             replay = site.cds("replay", shown["uuid"]).stdout
             assert version in replay and "agrees with the record" in replay
+
+
+@pytest.mark.slow
+def test_a_sites_words_and_scores_reach_hooks_pages_and_replay(tmp_path, postgres_server, redis_server):
+    patient = made_up("hypercalcaemia")
+    model = patient.resources[1]
+    patient.resources[1:] = [
+        model
+        | {"id": code, "code": {"coding": [{"system": system, "code": code}]}}
+        | {"valueQuantity": {"value": value, "unit": unit}, "referenceRange": [{"text": normal}]}
+        for system, code, value, unit, normal in (
+            ("http://loinc.org", "17861-6", 10.3, "mg/dL", "8.6-10.2"),
+            ("urn:oid:1.2.3", "LD", 10, "ukat/L", ""),
+        )
+    ]
+    (tmp_path / "site.csv").write_text(LDH_ROWS)
+    (tmp_path / "calcium.toml").write_text(EXAMPLE.replace('calcium_above = "2.55 mmol/L"', ""))
+    (tmp_path / "ldh.toml").write_text(WITH_LDH)
+    with deployed(tmp_path, postgres_server, redis_server, mappings=[str(tmp_path / "site.csv")]) as site:
+        for file, *version in ("calcium.toml", "hypercalcaemia", "ours-1"), ("ldh.toml", "fib4", "1"):
+            site.cds("models", "add", file)
+            site.cds("models", "promote", *version)
+
+        def both():
+            cards = site.call(patient, "patient-view").json()["cards"]
+            cards = {it["source"]["topic"]["code"]: it for it in cards}
+            return len(cards) == 2 and (cards["hypercalcaemia"], cards["fib4"])
+
+        calcium, ldh = wait_for(both)
+        assert calcium["summary"] == "Raised calcium 10.3 mg/dL: follow the calcium pathway."
+        assert "laboratory's upper limit 10.2 mg/dL" in calcium["detail"]
+        assert "Source: Set by this site. Calcium committee" in calcium["detail"]
+        [referral] = calcium["suggestions"][1]["actions"]
+        assert referral["resource"]["code"]["coding"][0]["code"] == "REF123"
+        assert "(FIB-4 6)" in ldh["summary"] and "| LDH | 10 µkat/L |" in ldh["detail"]
+        for card in calcium, ldh:
+            assert card["summary"] in httpx.get(card["links"][0]["url"]).text
+            assert "agrees with the record" in site.cds("replay", card["uuid"]).stdout
+        assert "LDH" in httpx.get(f"{site.url}/calculators/fib4").text

@@ -90,3 +90,19 @@ def test_a_typed_in_finding_counts_until_the_ehr_says_otherwise():
         )
         merged = chart.with_entries(entries)
         assert (merged.has("rash"), merged.has("fever"), len(chart.findings["rash"])) == (rash, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "last_read", "unchecked"),
+    [("mcv", 3, []), ("mcv", 30, ["mcv"]), ("haemoglobin", 3, ["haemoglobin"])],
+)
+def test_a_recent_mcv_stands_in_for_an_unreadable_one_and_a_haemoglobin_does_not(name, last_read, unchecked):
+    counts = {"haemoglobin": [result(15, last_read)], "mcv": [result(90, last_read)]}
+    lost = [aside(name, Reason.NOT_A_NUMBER, 1)]
+    assert assess("colorectal", results=counts, set_aside=lost).unchecked == unchecked
+
+
+@pytest.mark.parametrize("model", ["cirrhosis", "varices"])
+def test_a_refuted_diagnosis_is_listed_once(model):
+    refuted = [aside(name, Reason.REFUTED, 1) for name in ("chronic_liver_disease", "cirrhosis")]
+    assert assess(model, set_aside=refuted).set_aside == refuted[1:]

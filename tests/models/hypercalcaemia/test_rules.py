@@ -31,7 +31,14 @@ NEEDS_ATTENTION = [
     case("critical: severe unexplained", "care in heart failure", calcium_total=14.5, heart_failure=True),
     case("critical: severe unexplained", "16 mg/dL", "11", calcium_total={40: 11, 0: 16}),
 ]
+VITAMIN_D = ("plain_vitamin_d", "Colecalciferol")
 BEING_SIGNED = [
+    case(
+        "none: known-and-stable vitamin-d-repletion",
+        signing=VITAMIN_D,
+        calcium_total=11,
+        hyperparathyroidism=True,
+    ),
     case(
         "warning: signing-raises-calcium unexplained",
         "^Indapamide raises calcium",

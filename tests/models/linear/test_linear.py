@@ -108,8 +108,15 @@ def test_a_model_with_no_gate_does_not_nag(load):
     ("old", "new", "message"),
     [
         ('"albumin"', '"albumen"', "did you mean albumin"),
-        ('"g/dL"', '"g/L"', 'charts hold albumin in "g/dL"'),
-        (', unit = "g/dL"', "", 'charts hold albumin in "g/dL"'),
+        ('"g/dL"', '"U/L"', "'U/L' is not a unit of albumin"),
+        (', unit = "g/dL"', "", 'such as unit = "g/dL"'),
+        ("typical = 4", "cap = 35", 'Did you mean "35 g/L"'),
+        ("Consider hepatology review.", "Review {name}.", "{name} is not a placeholder"),
+        (
+            "unless =",
+            'results = [{ input = "calcium_total", unit = "mg/dL", above = 2.6 }], unless =',
+            "2.6 mmol/L",
+        ),
         ("floor", "flor", "unknown field `flor`"),
         ("-0.5", "nan", "weight"),
         ("high_from = 0.2", "high_from = 20", "risks between 0 and 1"),
@@ -122,6 +129,12 @@ def test_a_model_with_no_gate_does_not_nag(load):
 def test_a_bad_file_names_its_fault(load, old, new, message):
     with pytest.raises(LabcardsError, match=message):
         load(old, new)
+
+
+def test_a_weight_may_be_for_another_unit(load):
+    in_si = load('unit = "g/dL", weight = -0.5, typical = 4', 'unit = "g/L", weight = -0.05, typical = 40')
+    results = {"cirrhosis": True, "bilirubin_total": 1, "albumin": 3}
+    assert assess(in_si, **results).scores["score"] == pytest.approx(-2.5)
 
 
 def test_saving_keeps_the_version_and_never_clobbers(model, tmp_path, monkeypatch):
