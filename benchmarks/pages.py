@@ -134,7 +134,7 @@ def main():
                     folder / "home", database_url=postgres.url, redis_url=redis.url, deadline_ms=10_000
                 ),
             ) as service,
-            httpx.Client(base_url=service.url, timeout=30) as http,
+            httpx.Client(base_url=service.url, timeout=30, follow_redirects=True) as http,
             psycopg.connect(postgres.url, autocommit=True) as connection,
         ):
             http.get(local_link_in(folder / f"{http.base_url.port}.log"))

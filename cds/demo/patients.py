@@ -9,6 +9,7 @@ Json = dict[str, Any]
 
 LOINC = "http://loinc.org"
 SNOMED = "http://snomed.info/sct"
+RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 FINDING = "urn:labcards:finding"
 
 # The code and unit that this made-up laboratory reports each test in.
@@ -27,6 +28,7 @@ TESTS = {
     "inr": ("6301-6", "{INR}"),
     "haemoglobin": ("718-7", "g/dL"),
     "mcv": ("787-2", "fL"),
+    "ferritin": ("2276-4", "ng/mL"),
     "platelets": ("777-3", "10*3/uL"),
     "wbc": ("6690-2", "10*3/uL"),
     "neutrophils": ("770-8", "%"),
@@ -85,6 +87,21 @@ class MadeUpPatient(Struct):
             "subject": {"reference": f"Patient/{self.id}"},
         }
         return self
+
+    def prescribing(self, code: str, name: str) -> "MadeUpPatient":
+        self.order = {
+            "resourceType": "MedicationRequest",
+            "id": f"{self.id}-order",
+            "status": "draft",
+            "intent": "order",
+            "medicationCodeableConcept": _concept(RXNORM, code) | {"text": name},
+            "subject": {"reference": f"Patient/{self.id}"},
+        }
+        return self
+
+    @property
+    def order_name(self) -> str:
+        return str((self.order.get("code") or self.order["medicationCodeableConcept"])["text"])
 
     def _observe(self, system: str, code: str, days_ago: float, **value: Any) -> None:
         time = self._time(days_ago)
@@ -154,4 +171,43 @@ def made_up_patients(now: datetime | None = None) -> list[MadeUpPatient]:
         .labs(400, haemoglobin=13.6, mcv=90, platelets=250)
         .labs(2, calcium=9.4, albumin=4.3, haemoglobin=13.7, mcv=90, platelets=244)
         .ordering("haemoglobin", "Haemoglobin"),
+    ]
+
+
+def playground_patients() -> list[MadeUpPatient]:
+    """Those, and some whose advice comes from the order or the rest of the chart, more than from a score."""
+    now = datetime.now(UTC)
+
+    def patient(name: str, years: float, sex: str, story: str) -> MadeUpPatient:
+        return MadeUpPatient.aged(f"demo-{name}", years, sex, story, now)
+
+    def with_ascites(name: str, years: float, sex: str, story: str) -> MadeUpPatient:
+        return (
+            patient(name, years, sex, story)
+            .condition("19943007", 1200)
+            .condition("389026000", 90)
+            .findings(120, large_varices=False, red_colour_signs=False, portal_gastropathy=False)
+            .labs(20, bilirubin=1.6, inr=1.3, creatinine=0.9, sodium=136, albumin=3.2, platelets=130)
+        )
+
+    unread = patient("unread", 70, "male", "Man of 70 whose calcium came in an unknown unit").labs(
+        1, calcium=13.1
+    )
+    unread.resources[-1]["valueQuantity"] |= {"unit": "mg/dx", "code": "mg/dx"}
+    return [
+        *made_up_patients(now),
+        with_ascites("nsaid", 61, "male", "Man of 61 with cirrhosis, about to get ibuprofen").prescribing(
+            "5640", "Ibuprofen"
+        ),
+        with_ascites("kidney", 52, "female", "Woman of 52 with ascites and a rising creatinine")
+        .labs(0.2, bilirubin=2.4, inr=1.5, creatinine=2.2, sodium=130, albumin=2.9)
+        .ordering("creatinine", "Creatinine"),
+        patient("thiazide", 74, "female", "Woman of 74 with a raised calcium, about to get a thiazide")
+        .labs(3, calcium=11.2, albumin=4.0)
+        .prescribing("5487", "Hydrochlorothiazide"),
+        patient("anaemia", 71, "male", "Man of 71 with anaemia and a low ferritin")
+        .labs(400, haemoglobin=14.4, mcv=89, platelets=240)
+        .labs(2, haemoglobin=10.4, mcv=75, platelets=390, ferritin=8)
+        .ordering("haemoglobin", "Haemoglobin"),
+        unread.ordering("calcium", "Calcium"),
     ]

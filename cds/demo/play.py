@@ -14,8 +14,8 @@ from rich.text import Text
 from starlette.types import ASGIApp
 
 from cds.demo.ehr import FhirServer
-from cds.demo.patients import Json, made_up_patients
-from cds.demo.playground import Playground, demo_chart, new_clinician, order_request
+from cds.demo.patients import Json, made_up_patients, playground_patients
+from cds.demo.playground import Clinician, Playground, demo_chart, order_request
 from cds.jobs.results import Occasion, record
 from cds.pages.auth.staff import local_link
 from cds.pages.site import site_of
@@ -32,7 +32,7 @@ _COLOURS = {"info": "blue", "warning": "yellow", "critical": "red"}
 
 
 def load(fhir: FhirServer) -> int:
-    patients = made_up_patients()
+    patients = playground_patients()
     fhir.store([resource for patient in patients for resource in patient.resources])
     return len(patients)
 
@@ -60,15 +60,13 @@ def play(settings: Settings, fhir: FhirServer | None, port: int, keep: bool) -> 
             console.print(
                 "These patients are made up. The models are not clinically validated for use here.\n"
             )
-            user, discovery = new_clinician(), http.get("/cds-services").json()
+            user, discovery = Clinician.new().user, http.get("/cds-services").json()
             for patient in made_up_patients():
                 request = order_request(patient, discovery, user, fhir)
                 response = http.post("/cds-services/labs-order-sign", json=request)
                 if response.is_error:
                     raise LabcardsError(f"The service answered {response.status_code}: {response.text}")
-                console.print(
-                    Text(f"{patient.story}. Signing an order for {patient.order['code']['text']}.", "bold")
-                )
+                console.print(Text(f"{patient.story}. Signing an order for {patient.order_name}.", "bold"))
                 cards = response.json()["cards"]
                 console.print(Group(*map(_panel, cards)) if cards else "No card.")
                 console.print()
@@ -107,7 +105,7 @@ def _wait_until_ready(http: httpx.Client, runtime: Runtime) -> None:
 def _fill_worklist(runtime: Runtime, server: str) -> None:
     """As a background job would."""
     reader = Reader(runtime.terminology)
-    charts = [demo_chart(patient, reader) for patient in made_up_patients()]
+    charts = [demo_chart(patient, reader) for patient in playground_patients()]
     with runtime.database.connection() as connection, connection.transaction():
         record(
             runtime,

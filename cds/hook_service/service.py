@@ -28,6 +28,7 @@ from fhir_mappings.reader import Unmapped
 log = logging.getLogger(__name__)
 
 UNMAPPED_SECONDS = 10
+STOPPING_SECONDS = 2
 
 
 class Service:
@@ -68,6 +69,7 @@ class Service:
             watching.cancel()
             with suppress(asyncio.CancelledError):
                 await watching
+            await self._store_unread(STOPPING_SECONDS)
             await self.failover.close()
             await self.http.aclose()
             self.on_exit.close()
@@ -75,17 +77,25 @@ class Service:
     async def _count_unmapped(self) -> None:
         while True:
             await asyncio.sleep(UNMAPPED_SECONDS)
-            with surviving():
-                met = self.reader.take_unmapped()
-                while self.unmapped_elsewhere:
-                    more = self.unmapped_elsewhere.pop()
-                    met.codes.update(more.codes)
-                    met.units.update(more.units)
-                work = self.failover.connected(count_unmapped, met)
-                await self.failover.database(work, asyncio.get_running_loop().time() + UNMAPPED_SECONDS)
-                if self.gaps:
-                    work, self.gaps = self.failover.connected(count_gaps, self.gaps), Counter()
-                    await self.failover.database(work, asyncio.get_running_loop().time() + UNMAPPED_SECONDS)
+            await self._store_unread(UNMAPPED_SECONDS)
+
+    async def _store_unread(self, seconds: float) -> None:
+        if not self.failover.up["database"]:  # the counts wait here until it is back
+            return
+        with surviving():
+            met, gaps, self.gaps = self.reader.take_unmapped(), self.gaps, Counter()
+            while self.unmapped_elsewhere:
+                more = self.unmapped_elsewhere.pop()
+                met.codes.update(more.codes)
+                met.units.update(more.units)
+
+            def store() -> None:
+                with self.runtime.database.connection() as connection:
+                    count_unmapped(connection, met)
+                    if gaps:
+                        count_gaps(connection, gaps)
+
+            await self.failover.database(store, asyncio.get_running_loop().time() + seconds)
 
     def _note_entries(self, connection: Connection) -> None:
         # A minute's overlap, for an entry that committed after a later one.

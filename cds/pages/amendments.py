@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,22 +11,34 @@ from cds.pages.fields import Typed, is_bedside
 from cds.pages.report import TRIED
 from cds.pages.wording import day_of
 from models.core.assessment import Assessment
-from models.core.chart import Chart, Entry, Result
+from models.core.chart import Chart, Entry, Finding, Result
 from models.core.vocabulary import ANALYTES
+
+T = TypeVar("T", Result, Finding)
 
 _time = attrgetter("time")
 
 
 def with_current_entries(chart: Chart, entries: Sequence[Entry]) -> Chart:
-    """Without entries that were withdrawn, and as of the newest if that is later than the chart."""
-    results = {name: [it for it in series if not it.entered_by] for name, series in chart.results.items()}
-    findings = {name: [it for it in series if not it.entered_by] for name, series in chart.findings.items()}
-    return replace(
-        chart,
-        as_of=max([chart.as_of, *map(_time, entries)]),
-        results={name: series for name, series in results.items() if series},
-        findings={name: series for name, series in findings.items() if series},
-    ).with_entries(entries)
+    """Without entries that were withdrawn. A later one counts as of the chart, which keeps its date."""
+    later = {it.name: it for it in entries if it.time > chart.as_of}.values()
+    days = {f"entered/{it.id}": day_of(it.time) for it in later}
+    amended = replace(
+        chart, results=_from_ehr(chart.results), findings=_from_ehr(chart.findings)
+    ).with_entries([*entries, *(replace(it, time=chart.as_of) for it in later)])
+    return replace(amended, results=_dated(amended.results, days), findings=_dated(amended.findings, days))
+
+
+def _from_ehr(by_name: Mapping[str, list[T]]) -> dict[str, list[T]]:
+    kept = {name: [it for it in series if not it.entered_by] for name, series in by_name.items()}
+    return {name: series for name, series in kept.items() if series}
+
+
+def _dated(by_name: Mapping[str, list[T]], days: Mapping[str, str]) -> dict[str, list[T]]:
+    return {
+        name: [replace(it, date=days[it.source]) if it.source in days else it for it in series]
+        for name, series in by_name.items()
+    }
 
 
 def with_tried(chart: Chart, assessment: Assessment, tried: Mapping[str, Typed]) -> Chart:

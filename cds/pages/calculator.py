@@ -35,6 +35,11 @@ async def calculator_page(visit: Visit) -> Response:
     if model is None:
         raise PageError(404, "There is no such calculator", "The model may be silent or switched off here.")
 
+    if visit.posted:
+        kept = visit.here(form=visit.keep("calculator", visit.form))
+        return visit.redirect(kept + ("#units" if "switch" in visit.form else "#answer"))
+    visit.recall("calculator")
+
     def page() -> Response:
         form = visit.form
         asked = form.get("switch") or form.get("units") or visit.request.query_params.get("units")
@@ -46,7 +51,7 @@ async def calculator_page(visit: Visit) -> Response:
                 {key: text for key, text in form.items() if form.get(key.removesuffix(".unit"))}, visit.now
             )
             sheet.age.error = ""
-        elif visit.posted:
+        elif form:
             chart = sheet.chart(form, visit.now)
             report = None if sheet.errors else Report(model, evaluate_one(model, chart).assessment)
         status = 422 if sheet.errors else 200

@@ -1,5 +1,6 @@
 """How each model is faring, from the daily counts."""
 
+import time
 from math import sqrt
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from cds.store.reporting.daily_counts import (
     count_step,
     most_unread,
     read_counts,
+    uncounted,
 )
 from cds.store.reporting.search_gaps import recent_gaps
 from hooks.cards import OVERRIDE_REASONS
@@ -29,8 +31,9 @@ FEWEST_VALUES = 30  # fewer show no drift, and the mean of very few could be one
 NOTABLE_SHIFT = 0.5  # standard deviations
 NOTABLE_MISSING = 0.2
 UNREAD_SHOWN = 20
-BEHIND_SECONDS = 600
-COUNTED_BY_A_PAGE = 200  # evaluations. The jobs worker counts the rest, each minute.
+COUNTING_SECONDS = 0.5  # by a page. The jobs worker counts the rest, each minute.
+COUNTING_STEP = 500
+MOST_BEHIND = 10_000
 
 _REASONS = {reason.code: reason.display for reason in OVERRIDE_REASONS} | {"": "No reason given"}
 _HELD = {"repeat": "Shown recently", "overridden": "Overridden before", "not-relevant": "Unrelated order"}
@@ -44,7 +47,9 @@ async def monitoring_page(visit: Visit, _: Viewer) -> Response:
     days = int(period)
 
     def page(connection: Connection) -> Response:
-        count_step(connection, COUNTED_BY_A_PAGE)
+        until = time.monotonic() + COUNTING_SECONDS
+        while not count_step(connection, COUNTING_STEP) and time.monotonic() < until:
+            pass
         counts = read_counts(connection, source, days, BASELINE_DAYS)
         titles = {model: model for model, _ in counts.recent if model} | visit.site.service.active.titles
         return visit.render(
@@ -55,7 +60,8 @@ async def monitoring_page(visit: Visit, _: Viewer) -> Response:
             baseline_days=BASELINE_DAYS,
             fewest=FEWEST_VALUES,
             counted_to=counts.counted_to,
-            behind=visit.now - counts.counted_to.timestamp() > BEHIND_SECONDS,
+            behind=uncounted(connection, counts.counted_to, source, MOST_BEHIND),
+            most_behind=MOST_BEHIND,
             models=[ModelStatistics(counts, it, titles[it]) for it in sorted(titles, key=titles.__getitem__)],
             paths=_tally(counts.recent, "", "path"),
             latency=_latency(_tally(counts.recent, "", "latency")),
@@ -137,6 +143,14 @@ def _in_order(results: set[str]) -> list[str]:
     return sorted(results, key=lambda it: (TIERS.index(it) if it in TIERS else len(TIERS), it))
 
 
+class RuleStatistics(Struct):
+    id: str
+    held: int
+    fired: int
+    accepted: int
+    overridden: int
+
+
 class ModelStatistics:
     def __init__(self, counts: DailyCounts, model: str, title: str) -> None:
         self.id, self.title, recent = model, title, counts.recent
@@ -147,8 +161,11 @@ class ModelStatistics:
         self.fired = sum(_tally(recent, model, "fired").values())
         outcomes = _tally(recent, model, "outcome")
         self.accepted, self.overridden = outcomes.get("accepted", 0), outcomes.get("overridden", 0)
-        self.reasons = [(_REASONS.get(key, key), n) for key, n in _tally(recent, model, "reason").items()][
-            :10
+        self.reasons = [(_REASONS.get(key, key), n) for key, n in _tally(recent, model, "reason").items()]
+        by_rule = [_tally(recent, model, it) for it in ("rule", "carded", "accepted", "overridden")]
+        self.rules = [
+            RuleStatistics(rule, *(tally.get(rule, 0) for tally in by_rule))
+            for rule in by_rule[1] | by_rule[0]
         ]
         self.held = [(_HELD.get(key, key), n) for key, n in _tally(recent, model, "held").items()]
 

@@ -4,7 +4,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from cds.hook_service.service import Service
-from cds.pages import worklist
+from cds.pages import entered, worklist
 from cds.pages.assets import asset
 from cds.pages.auth.staff import for_staff
 from cds.pages.calculator import calculator_page, calculators_page
@@ -25,6 +25,7 @@ def page_routes(service: Service) -> list[BaseRoute]:
         site.route("/calculators/{model}", calculator_page, _WITH_FORM),
         site.route("/worklist", for_staff("worklist", worklist.worklist_page), _WITH_FORM),
         site.route("/worklist/export", for_staff("worklist", worklist.export), ["POST"]),
+        site.route(entered.PATH, for_staff("worklist", entered.entered_page), _WITH_FORM),
         site.route("/worklist/{entry:int}", for_staff("worklist", worklist.entry_page), _WITH_FORM),
         site.route("/monitoring", for_staff("monitoring", monitoring_page)),
     ]

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import secrets
+import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+import zlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import psycopg
 from starlette.requests import ClientDisconnect, Request
@@ -32,6 +34,7 @@ T = TypeVar("T")
 
 MAX_FORM_BYTES = 2**16
 MAX_FORM_FIELDS = 1000
+MAX_KEPT_BYTES = 6000  # proxies take a URL of about 8,000
 MAX_PENDING_PAGES = 64
 DATABASE_SECONDS = 5
 FORM_SECONDS = 3600
@@ -40,9 +43,12 @@ FORM_SECONDS = 3600
 class PageError(Exception):
     """An error page. Its words are ours, and hold nothing from a chart or a request."""
 
-    def __init__(self, status: int, title: str, advice: str) -> None:
+    def __init__(
+        self, status: int, title: str, advice: str, link: tuple[str, str] | None = None, resend: bool = False
+    ) -> None:
+        """`link` has the words and path of a way forward. With `resend`, the way is the same form again."""
         super().__init__(title)
-        self.status, self.title, self.advice = status, title, advice
+        self.status, self.title, self.advice, self.link, self.resend = status, title, advice, link, resend
 
 
 def unavailable(advice: str) -> PageError:
@@ -76,13 +82,34 @@ class Visit:
             raise PageError(400, "This form cannot be read", "Go back and send it again.") from None
         self.form = {name: value.replace("\0", "").strip() for name, value in pairs}
 
-    def ticket(self, subject: str) -> str:
+    def here(self, **changes: str) -> str:
+        """This page's path and query, without a kept form."""
+        query = {name: text for name, text in self.request.query_params.items() if name != "form"} | changes
+        return f"{self.request.url.path}?{urlencode(query)}".rstrip("?")
+
+    def keep(self, subject: str, form: Mapping[str, str]) -> str:
+        """A form, sealed for a URL. Each POST ends in a redirect, so that Back and reload change nothing."""
+        sealed = self.site.seals.seal(f"kept {subject}", zlib.compress(urlencode(form).encode()), self.now)
+        if len(sealed) > MAX_KEPT_BYTES:
+            raise PageError(413, "This form cannot be read", "It holds more text than its fields allow.")
+        return sealed
+
+    def recall(self, subject: str) -> None:
+        """On a GET, take up the form that `keep` sealed for `subject` in the last hour."""
+        if not self.posted and (sealed := self.request.query_params.get("form")):
+            packed = self.site.seals.open(f"kept {subject}", sealed, bytes, FORM_SECONDS, self.now)
+            self.form = dict(parse_qsl(zlib.decompress(packed).decode(), True)) if packed else {}
+
+    @cached_property
+    def once(self) -> str:
+        """Names one drawing of a form, so that sending it twice acts once."""
+        return secrets.token_urlsafe(12)
+
+    def ticket(self, subject: str, renew: bool = True) -> str:
         """Goes in a form, to show that we gave the form to someone who may act on `subject`."""
-        return (
-            self.form["ticket"]
-            if self.holds_ticket(subject)
-            else self.site.seals.seal("form", subject, self.now)
-        )
+        if not renew and self.holds_ticket(subject):
+            return self.form["ticket"]
+        return self.site.seals.seal("form", subject, self.now)
 
     def holds_ticket(self, subject: str) -> bool:
         return (
@@ -91,7 +118,8 @@ class Visit:
 
     def require_ticket(self, subject: str) -> None:
         if not self.holds_ticket(subject):
-            raise PageError(403, "This form has expired", "Nothing was changed. Open the page again.")
+            advice = "Nothing was changed. It is over an hour old, or was opened by someone else."
+            raise PageError(403, "This form has expired", advice, ("Open the page again", self.here()))
 
     def render(self, template: str, status: int = 200, **context: object) -> Response:
         """Blocks: call it from one of the site's threads."""
@@ -156,6 +184,27 @@ class Site:
             raise unavailable(
                 "The database does not answer. This says nothing of any patient's risk."
             ) from None
+
+    async def change(self, work: Callable[[Connection], T]) -> T:
+        """As `query`, in one transaction that is never committed after we said that it failed."""
+        decided = threading.Lock()  # taken by whichever comes first: the commit, or giving up
+
+        def whole(connection: Connection) -> T:
+            with connection.transaction():
+                connection.execute(f"set local statement_timeout = '{DATABASE_SECONDS}s'".encode())
+                done = work(connection)
+                if not decided.acquire(blocking=False):
+                    raise TimeoutError
+                return done
+
+        try:
+            return await self.query(whole)
+        except PageError as error:
+            if error.status != 503:
+                raise
+        title = "Nothing was changed" if decided.acquire(blocking=False) else "This may not have been saved"
+        advice = "The database did not answer in time. It is safe to send the form again."
+        raise PageError(503, title, advice, resend=True)
 
     def route(self, path: str, handle: Handler, methods: Sequence[str] = ("GET",)) -> Route:
         async def endpoint(request: Request) -> Response:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cds.pages.assets import asset_path
-from cds.pages.wording import result_name
+from cds.pages.wording import ago, answer, result_name
 from models.core.scores import figure, percent
 from models.core.vocabulary import label
 
@@ -26,6 +26,8 @@ def environment() -> Environment:
         auto_reload=False,
     )
     templates.filters.update(
+        ago=ago,
+        answer=answer,
         asset=asset_path,
         figure=figure,
         label=label,

@@ -18,6 +18,7 @@ from cds.jobs.runner import work
 from cds.jobs.screening import nightly, rescreening
 from cds.runtime import Runtime
 from cds.store.jobs import backlog
+from cds.store.record import sessions
 from cds.store.reporting.daily_counts import count_step
 from cds.worker.app import JOBS_QUEUE, celery_app
 from cds.worker.schedule import COUNT, SCHEDULE, TIDY
@@ -48,6 +49,8 @@ def add_tasks(runtime: Runtime) -> None:
 
     def tidy() -> None:
         nightly.tidy(runtime)
+        with runtime.database.connection() as connection:
+            sessions.expire(connection)
         if runtime.settings.retention_days:
             rewrite_files(runtime.redis)
 

@@ -5,8 +5,10 @@ import json
 import re
 import time
 import uuid
+from datetime import UTC, datetime, timedelta
 
 import httpx
+import psycopg
 import pytest
 
 from cds.pages.seals import Seals
@@ -16,7 +18,7 @@ from harness.deployment import local_link_in
 from hooks.cards import literal
 from tests.cds.pages.documents import Document, link_of
 from tests.cds.pages.listings import put_on_worklist
-from tests.support.deployment import Deployment, made_up
+from tests.support.deployment import Deployment, deployed, made_up
 from tests.support.servers import wait_for
 
 SIGNS = {"conjunctival_injection": "yes", "extremity_changes": "yes", "oral_changes": "yes"}
@@ -92,7 +94,7 @@ def test_a_form_opened_in_time_outlives_its_link_by_an_hour_at_most(service):
     token = Links(key).token(card, now - LINK_SECONDS - 60)
     for age, status in ((3700, 403), (600, 200)):
         form = SIGNS | {"action": "save", "ticket": Seals(key).seal("form", token, now - age)}
-        page = Document(service.http.post(f"/explain/{token}", data=form))
+        page = Document(service.http.post(f"/explain/{token}", data=form, follow_redirects=True))
         assert page.status == status
     assert page.values["ticket"] == form["ticket"]
     assert len(entered(service, patient)) == 3
@@ -107,7 +109,7 @@ def test_trying_changes_the_result_and_saves_nothing(service):
     page = page.send(service.http, action="save")
     assert "nothing was saved" in page.text
     assert not entered(service, patient)
-    assert "MELD 22 " in Document(service.http.get(page.response.url)).text
+    assert "MELD 22 " in Document(service.http.get(page.response.url.path)).text
 
 
 def test_saved_signs_count_on_later_cards_until_they_are_withdrawn(service):
@@ -125,7 +127,7 @@ def test_saved_signs_count_on_later_cards_until_they_are_withdrawn(service):
     assert card["indicator"] == "critical"
 
     page = Document(service.http.get(card["links"][0]["url"]))
-    assert "Updated to" not in page.text
+    assert "Updated for" not in page.text
     for button in page.find("button", name="withdraw"):
         page = page.send(service.http, withdraw=button["value"])
     assert "Not settled" in page.text
@@ -140,7 +142,7 @@ def test_saved_signs_count_on_later_cards_until_they_are_withdrawn(service):
 def test_an_untouched_answer_does_not_undo_a_colleagues(service):
     patient = made_up("varices")
     mine, theirs = (opened(service, patient, "varices", f"Practitioner/{it}") for it in ("ana", "ben"))
-    theirs.send(service.http, red_colour_signs="no", action="save")
+    theirs.send(service.http, red_colour_signs="no", action="save-anyway")
     page = mine.send(service.http, portal_gastropathy="yes", action="save")
     assert entered(service, patient) == [
         ("portal_gastropathy", 1, "Practitioner/ana"),
@@ -267,14 +269,13 @@ def test_the_worklist_filters_marks_and_exports(service):
     assert page.text.index(urgent.id) < page.text.index(routine.id)
     assert not page.find("b")
     assert urgent.id not in service.http.get("/worklist?model=cirrhosis").text
-    assert (
-        page.send(service.http, model="cirrhosis").response.headers["location"] == "/worklist?model=cirrhosis"
-    )
+    assert page.send(service.http, model="cirrhosis").response.url.query == b"model=cirrhosis"
     assert service.http.get("/worklist?after=nonsense").status_code == 400
 
     found = page.send(service.http, patient=routine.id)
     assert "1 entry" in found.text
-    [link] = [it["href"] for it in found.find("a") if it["href"].startswith("/worklist/")]
+    assert routine.id not in str(found.response.url)
+    [link] = [it["href"] for it in found.find("a") if re.match(r"/worklist/\d", it["href"])]
     assert "MELD 22" in Document(service.http.get(link)).text
     export = service.http.post("/worklist/export", data=found.values).content.decode("utf-8-sig")
     [row] = csv.DictReader(export.splitlines())
@@ -282,11 +283,94 @@ def test_the_worklist_filters_marks_and_exports(service):
 
     mark = found.find("button", name="mark")[0]["value"]
     assert found.send(service.http, mark=mark, ticket="").status == 403
-    assert found.send(service.http, mark=f"{mark.split()[0]} {uuid.uuid4()} done").status == 409
+    assert "assessed again" in found.send(service.http, mark=f"{mark.split()[0]} {uuid.uuid4()} 0 done").text
     assert "0 entries" in found.send(service.http, mark=mark).text
     assert "Followed up by local user" in found.send(service.http, state="followed-up").text
     actions = service.sql("select distinct action from page_view where patient = %s order by 1", routine.id)
     assert actions == [("export",), ("list",), ("view",)]
+
+
+def test_an_expired_link_brings_the_card_back_once_and_shows_nothing(service):
+    patient = made_up("varices")
+    [card] = service.call(patient).json()["cards"]
+    service.feedback(card["uuid"])
+    assert service.call(patient).json()["cards"] == []
+    token = Links(signing_key(service)).token(card["uuid"], time.time() - LINK_SECONDS - 1)
+    asked = Document(service.http.get(f"/explain/{token}")).send(service.http, action="show-again")
+    assert (asked.status, patient.id in asked.text, "varices" in asked.text) == (200, False, False)
+    [card] = service.call(patient, "patient-view").json()["cards"]
+    assert card["summary"] in Document(service.http.get(card["links"][0]["url"])).text
+    service.feedback(card["uuid"])
+    assert service.call(patient).json()["cards"] == []
+
+
+def test_a_finding_that_stops_a_card_is_asked_about_and_can_be_withdrawn_without_it(service):
+    patient = made_up("fever")
+    asked = opened(service, patient, "kawasaki").send(service.http, fever="no", action="save")
+    assert "Not saved yet. This would stop this card" in asked.text
+    assert not entered(service, patient)
+    for way in ("page", "command"):
+        asked.send(service.http, action="save-anyway", once=way)
+        assert service.call(patient, "patient-view", f"Practitioner/{way}").json()["cards"] == []
+        if way == "page":
+            found = Document(service.http.get("/worklist/findings")).send(service.http, patient=patient.id)
+            [button] = found.find("button", name="withdraw")
+            found.send(service.http, withdraw=button["value"])
+        else:
+            listed = service.cds("worklist", "--findings", patient.id).stdout
+            service.cds("worklist", "--withdraw", listed.split()[0])
+        assert "has since been withdrawn" in asked.send(service.http, action="save-anyway", once=way).text
+        assert service.call(patient, "patient-view", f"Practitioner/{way}").json()["cards"]
+
+
+def test_a_save_that_timed_out_is_not_committed_later(service):
+    patient = made_up("fever")
+    page = opened(service, patient, "kawasaki")
+    with psycopg.connect(service.database_url) as holder:
+        holder.execute("lock withdrawn_finding")
+        failed = page.send(service.http, SIGNS, action="save")
+    assert (failed.status, "Nothing was changed" in failed.text) == (503, True)
+    page.send(service.http, action="try")  # it waits its turn behind the save
+    assert not entered(service, patient)
+    assert "Saved 3 findings" in failed.send(service.http).text
+
+
+def test_a_finding_saved_on_an_old_entry_leaves_its_date_and_scores(service, tmp_path):
+    patient = made_up("cirrhosis", datetime.now(UTC) - timedelta(days=800))
+    (tmp_path / "old.ndjson").write_text("\n".join(map(json.dumps, patient.resources)))
+    worker = service.start("worker", "--queue", "jobs")
+    service.cds("screen", tmp_path / "old.ndjson", "--as-of", "latest")
+    worker.kill()
+    [(entry,)] = service.sql(
+        "select id from worklist_entry where patient = %s and model = 'cirrhosis'", patient.id
+    )
+    page = Document(service.http.get(f"/worklist/{entry}")).send(
+        service.http, ascites_grade="2", action="save"
+    )
+    assert [it for it in ("Saved 1 finding", "MELD 22", "2 years ago") if it not in page.text] == []
+    assert f"{datetime.now().astimezone().date()} · Entered by hand" in page.text
+    row = Document(service.http.get("/worklist")).send(service.http, patient=patient.id).text
+    assert "Assessed 2 years ago" in row
+    assert "Findings were entered since" in row
+
+
+def test_a_restart_keeps_unread_units_and_hides_a_model_now_silent(tmp_path, postgres_server, redis_server):
+    with deployed(tmp_path, postgres_server, redis_server, worker=False) as site:
+        patient = made_up("hypercalcaemia")
+        patient.resources[2]["valueQuantity"] |= {"unit": "mg/s", "code": "mg/s"}
+        put_on_worklist(site, patient, "hypercalcaemia")
+        assert patient.id in site.http.get("/worklist").text
+        site.web.ask_to_stop()
+        site.web.finish()
+        assert site.sql("select unit from unmapped_codes where kind = 'unit'") == [("mg/s",)]
+        site.environment["CDS_MODES"] = '{"hypercalcaemia": "silent"}'
+        http = site.serve()
+        page = Document(http.get("/worklist"))
+        assert "0 entries" in page.text
+        assert "not shown while their model is silent" in page.text
+        export = http.post("/worklist/export", data=page.values).text
+        assert patient.id not in page.text + export + site.cds("worklist").stdout
+        assert http.get("/worklist/1").status_code == 404
 
 
 LINEAR = """

@@ -1,5 +1,7 @@
 """Signing in with OpenID Connect, and launching from an EHR with SMART."""
 
+import re
+
 import httpx
 import pytest
 
@@ -45,7 +47,7 @@ def test_someone_with_the_role_signs_in_and_acts_under_their_name(site, provider
     provider.claims = {"preferred_username": "ana", "roles": BOTH}
     page = Document(browser.get("/worklist?model=kawasaki"))
     assert str(page.response.url).endswith("/worklist?model=kawasaki")
-    [link] = [it["href"] for it in page.find("a") if it["href"].startswith("/worklist/")]
+    [link] = [it["href"] for it in page.find("a") if re.match(r"/worklist/\d", it["href"])]
     Document(browser.get(link)).send(browser, oral_changes="yes", action="save")
     page.send(browser, mark=page.find("button", name="mark")[0]["value"])
     for query in (
@@ -56,9 +58,25 @@ def test_someone_with_the_role_signs_in_and_acts_under_their_name(site, provider
         assert site.sql(f"{query} where patient = %s", patient.id) == [("ana",)]
     assert browser.get("/monitoring").status_code == 200
 
-    browser.post("/sign-out")
+    copied = {"Cookie": f"labcards-session={browser.cookies['labcards-session']}"}
+    assert "could not sign you out of your organisation" in browser.post("/sign-out").text
+    assert httpx.get(f"{site.url}/worklist", headers=copied).status_code == 303
     assert browser.get("/worklist", follow_redirects=False).status_code == 303
     assert browser.post("/worklist/export", data=page.values).status_code == 403
+    provider.claims |= {"auth_time": 1}  # a provider that ignores the request for a new login
+    assert "did not ask who you are" in browser.get("/worklist").text
+
+
+def test_a_session_names_nobody_and_goes_when_it_expires(site, provider, browser):
+    provider.claims = {"preferred_username": "unlikely-name", "roles": BOTH}
+    assert "unlikely-name" in browser.get("/monitoring").text
+    stored = site.database_text()
+    assert "unlikely-name" not in stored
+    assert browser.cookies["labcards-session"] not in stored
+    site.sql("update staff_session set expires_at = now()")
+    assert browser.get("/monitoring", follow_redirects=False).status_code == 303
+    browser.get("/monitoring")
+    assert site.sql("select count(*) from staff_session") == [(1,)]
 
 
 @pytest.mark.parametrize(
@@ -170,4 +188,7 @@ def test_beyond_loopback_staff_pages_are_off_without_a_sign_in(
         assert "Worklist" not in page.text
         targets = [it[key] for _, it in page.elements for key in ("href", "src", "action") if key in it]
         assert all(target.startswith(("/labcards/", "#")) for target in targets)
-        assert page.send(exposed.http, headers={"Origin": "https://hospital.example"}, age="50").status == 200
+        sent = exposed.http.post(
+            page.response.url, data={"age": "50"}, headers={"Origin": "https://hospital.example"}
+        )
+        assert sent.headers["location"].startswith("/labcards/calculators/varices?form=")

@@ -1,30 +1,22 @@
 """The pages in Chromium, at a phone's width and a desktop's."""
 
 import re
-import shutil
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cds.stack import LocalStack
 from harness.deployment import local_link_in
 from tests.cds.pages.provider import running_provider, settings_for
+from tests.support.browser import IN_BROWSER, check, come_back, follow, press, press_twice
+from tests.support.browser import chromium as chromium
+from tests.support.browser import screen as screen
 from tests.support.deployment import Deployment, deployed, made_up
 from tests.support.servers import wait_for
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    expect.set_options(timeout=20_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--test-third-party-cookie-phaseout"]
-        )
+pytestmark = IN_BROWSER
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +33,9 @@ def demo(tmp_path_factory):
         demo.stop()
 
 
-@pytest.fixture(params=[360, 1280], ids=["phone", "desktop"])
-def page(request, chromium, demo):
-    demo.sql("delete from entered_finding")
-    with chromium.new_context(viewport={"width": request.param, "height": 800}, base_url=demo.url) as context:
+@contextmanager
+def browsing(chromium, demo, screen):
+    with chromium.new_context(viewport=screen, base_url=demo.url) as context:
         page, trouble = context.new_page(), []
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(error.message))
@@ -54,25 +45,18 @@ def page(request, chromium, demo):
         assert [it for it in trouble if "status of 422" not in it] == []
 
 
-def check(page):
-    """No accessibility finding of any weight, and nothing wider than the screen."""
-    page.wait_for_load_state()
-    # With `preload`, axe fetches the style sheets again and adds inline copies, which the policy refuses.
-    findings = (
-        Axe().run(page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
-    )
-    assert [(it["id"], it["nodes"][0]["html"]) for it in findings] == []
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+@pytest.fixture
+def page(chromium, demo, screen):
+    demo.sql("delete from entered_finding")
+    with browsing(chromium, demo, screen) as page:
+        yield page
 
 
-def press(page, name):
-    with page.expect_navigation():
-        page.get_by_role("button", name=name).first.click()
-
-
-def follow(page, name):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name).first.click()
+@pytest.fixture
+def other(chromium, demo, screen):
+    """Someone else, at the same time."""
+    with browsing(chromium, demo, screen) as page:
+        yield page
 
 
 def overrides(page):
@@ -105,42 +89,78 @@ def test_from_an_order_to_monitoring(page):
     check(page)
 
     page.goto(playground)
+    expect(page.locator(".chart mark")).to_have_count(3)
     press(page, "Sign again")
     expect(page.get_by_role("article")).to_contain_text("Critical")
     page.get_by_label("Reason to override").select_option(label="Explained by another cause")
-    press(page, "Override")
-    press(page, "Sign again")
+    press_twice(page, "Override")
+    come_back(page)
+    follow(page, "not yet fully examined")
+    press(page, "Sign order")
     expect(page.get_by_role("status")).to_contain_text("No card.")
+    press(page, "Sign as your colleague, Clinician B")
+    expect(page.locator("#clinician")).to_have_text("Clinician B")
+    expect(page.get_by_role("article")).to_contain_text("Critical")
 
     wait_for(lambda: overrides(page) == before + 1)
     expect(page.locator("#model-kawasaki")).to_contain_text("Explained by another cause")
+    expect(page.locator("#model-kawasaki .rules")).to_contain_text("Overridden")
     check(page)
 
 
-def test_a_suggestion_is_accepted_and_the_worklist_is_worked(page, demo):
-    page.goto("/")
+def test_the_playground_signs_once_and_keeps_the_other_suggestions(page, other, demo):
+    calls = demo.sql("select count(*) from evaluation where patient = 'demo-kidney'")[0][0]
+    for user in (page, other):
+        user.goto("/")
+        follow(user, "rising creatinine")
+    press_twice(page, "Sign order")
+    come_back(page)
+    assert demo.sql("select count(*) from evaluation where patient = 'demo-kidney'") == [(calls + 1,)]
+    press(page, "Override")
+    press(other, "Sign order")
+    expect(other.get_by_role("article").first).to_contain_text("Acute kidney injury")
+
+    follow(page, "whose blood counts")
     press(page, "Sign order")
-    press(page, "Order PTH")
-    expect(page.get_by_role("status")).to_contain_text("Accepted: Order PTH.")
-    follow(page, "Worklist")
-    check(page)
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export CSV").click()
-    assert "demo-colorectal" in download.value.path().read_text()
-    press(page, "Mark followed up for demo-colorectal")
-    expect(page.get_by_text("demo-colorectal", exact=True)).to_have_count(0)
-    page.get_by_label("Show").select_option("followed-up")
-    press(page, "Apply")
-    follow(page, "slow blood loss")
-    page.get_by_role("group", name="Positive FIT").get_by_label("No", exact=True).check()
-    press(page, "Save findings")
-    check(page)
-    press(page, "Withdraw")
-    due = demo.sql("select patient from screened_patient where review_at <= now()")
-    assert due == [("demo-colorectal",)]
-    page.goto("/worklist?state=followed-up")
-    press(page, "Reopen")
-    assert demo.sql("select count(*) from worklist_entry where followed_up") == [(0,)]
+    labels = page.locator("[name=accept]").all_inner_texts()
+    press_twice(page, labels[0])
+    come_back(page)
+    expect(page.locator("[name=accept]")).to_have_text(labels[1:])
+    press(page, labels[1])
+    expect(page.get_by_role("status")).to_contain_text(f"Accepted: {labels[0]}, {labels[1]}.")
+    card = page.locator("[name=card]").input_value()
+    sent = demo.sql("select cardinality(suggestions) from feedback where card = %s order by 1", card)
+    assert sent == [(1,), (2,)]
+
+
+def test_the_playground_shows_advice_beyond_the_scores(page):
+    page.goto("/")
+    for story, advice in {
+        "ibuprofen": "Ibuprofen:",
+        "thiazide": "Hydrochlorothiazide",
+        "low ferritin": "anaemia",
+        "unknown unit": "Could not check",
+    }.items():
+        follow(page, story)
+        press(page, "Sign order")
+        expect(page.get_by_role("article").first).to_contain_text(advice)
+
+
+def test_a_calculator_keeps_each_users_values_through_back_and_reload(page, other):
+    for user, bilirubin in ((page, "4.2"), (other, "1")):
+        user.goto("/calculators/cirrhosis")
+        for name, value in {"Age": "50", "Bilirubin": bilirubin, "Creatinine": "1.9", "INR": "1.2"}.items():
+            user.get_by_role("textbox", name=name, exact=True).fill(value)
+    press_twice(page, "Calculate")
+    press(other, "Calculate")
+    expect(page.locator(".headline")).to_be_in_viewport()
+    come_back(page)
+    follow(page, "Calculators")
+    page.go_back()
+    expect(page.locator(".headline")).to_contain_text("MELD 3.0 at least 21")
+    press_twice(other, "SI")
+    come_back(other)
+    expect(other.get_by_role("textbox", name="Bilirubin", exact=True)).to_have_value("1")
 
 
 def test_a_calculator_by_keyboard(page):
@@ -159,7 +179,7 @@ def test_a_calculator_by_keyboard(page):
     with page.expect_navigation():
         page.keyboard.press("Enter")
     expect(page.locator(".headline")).to_contain_text("MELD 3.0 at least 21")  # 6 + 6.54 + 1.66 + 7.15
-    assert "?" not in page.url
+    assert "4.2" not in page.url
     check(page)
 
     inr.fill("none")

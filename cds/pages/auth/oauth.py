@@ -39,6 +39,7 @@ class Provider(Struct):
     token_endpoint: str
     issuer: str = ""  # Oracle's SMART configuration has none
     jwks_uri: str = ""
+    end_session_endpoint: str = ""
     token_endpoint_auth_methods_supported: list[str] = []
     capabilities: list[str] = []  # SMART's
 
@@ -60,6 +61,7 @@ class Attempt(Struct, array_like=True):
     verifier: str
     nonce: str | None
     target: str  # the page to return to, or the FHIR server
+    fresh_since: float = 0  # when a new login was asked for
 
 
 class Tokens(Struct):
@@ -92,6 +94,7 @@ class Flow:
         visit = self._visit
         nonce = secrets.token_urlsafe(24) if with_nonce else None
         attempt = Attempt(secrets.token_urlsafe(24), secrets.token_urlsafe(48), nonce, target)
+        attempt.fresh_since = visit.now * ("max_age" in parameters)
         url = prepare_grant_uri(
             provider.authorization_endpoint,
             client.client_id,
@@ -157,6 +160,9 @@ class Flow:
             claims.validate(leeway=CLOCK_SKEW)
         except (JoseError, ValueError, KeyError, TypeError) as error:
             raise refused(f"the ID token is not valid ({type(error).__name__})") from None
+        logged_in = token.claims.get("auth_time")
+        if isinstance(logged_in, int | float) and logged_in < attempt.fresh_since - CLOCK_SKEW:
+            raise refused("the identity provider used an earlier login, and did not ask who you are")
         return tokens, token.claims
 
     async def _issuer_of(self, id_token: str, provider: Provider) -> Provider:

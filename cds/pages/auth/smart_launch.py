@@ -139,6 +139,7 @@ def _record(
 
 async def _chart_page(visit: Visit) -> Response:
     token = visit.request.path_params["token"]
+    visit.recall(token)
     seconds = LINK_SECONDS + FORM_SECONDS * visit.holds_ticket(token)
     launched = visit.site.seals.open("launch", token, Launched, seconds, visit.now)
     if launched is None:
@@ -149,4 +150,4 @@ async def _chart_page(visit: Visit) -> Response:
             raise not_on_record()
         return explain(visit, connection, evaluation, Viewer(launched.user, "smart-launch"), token)
 
-    return await visit.site.query(page)
+    return await (visit.site.change if visit.posted else visit.site.query)(page)

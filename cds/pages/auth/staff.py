@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from cds.pages.site import Handler, PageError, Site, Visit
 from cds.settings import OpenId
+from cds.store.record import sessions
 from cds.store.record.audit import Viewer
 
 Area = Literal["worklist", "monitoring"]
@@ -22,11 +23,12 @@ LOCAL = Viewer("local user", "loopback")
 class Session(Struct, array_like=True):
     user: str
     areas: list[Area]
+    id_token: str  # tells the provider whose session to end
 
 
-def session_purpose(oidc: OpenId) -> str:
-    """A change of provider or of roles ends every session."""
-    return f"session {oidc.issuer} {oidc.client_id} {oidc.worklist_role} {oidc.monitoring_role}"
+def session_purpose(oidc: OpenId, secret: str) -> str:
+    """A change of provider or of roles ends every session. Without the cookie's secret, none can be read."""
+    return f"session {oidc.issuer} {oidc.client_id} {oidc.worklist_role} {oidc.monitoring_role} {secret}"
 
 
 def local_link(site: Site, address: str) -> str | None:
@@ -60,21 +62,25 @@ def for_staff(area: Area, handle: Callable[[Visit, Viewer], Awaitable[Response]]
             raise PageError(404, "This page is off", "Beyond this machine it needs a sign-in. Set CDS_OIDC.")
         if oidc is None:
             return _let_in(visit) or await handle(visit, LOCAL)
-        sealed = request.cookies.get(SESSION_COOKIE, "")
+        secret = request.cookies.get(SESSION_COOKIE, "")
+        sealed = secret and await site.query(lambda connection: sessions.find(connection, secret))
         session = site.seals.open(
-            session_purpose(oidc), sealed, Session, 60 * oidc.session_minutes, visit.now
+            session_purpose(oidc, secret), sealed, Session, 60 * oidc.session_minutes, visit.now
         )
+        sign_in = f"/sign-in?next={quote(visit.here().removesuffix('/export'), safe='')}"
         if session is None and visit.posted:
-            raise PageError(
-                403, "You are not signed in", "Nothing was changed. Open the page again to sign in."
-            )
+            raise PageError(403, "You are not signed in", "Nothing was changed.", ("Sign in", sign_in))
         if session is None:
-            here = request.url.path + (request.url.query and f"?{request.url.query}")
-            return visit.redirect(f"/sign-in?next={quote(here, safe='')}")
+            return visit.redirect(sign_in)
         visit.signed_in = session.user
         if area not in session.areas:
             role = oidc.worklist_role if area == "worklist" else oidc.monitoring_role
-            raise PageError(403, "You do not have access to this page", f"It needs the role {role}.")
+            raise PageError(
+                403,
+                "You do not have access to this page",
+                f"It needs the role {role}.",
+                ("Use another account", f"{sign_in}&fresh=yes"),
+            )
         return await handle(visit, Viewer(session.user, "sign-in"))
 
     return guarded

@@ -1,6 +1,6 @@
 """The audit of who saw a patient's data, and where it was sent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 from uuid import UUID
 
@@ -25,4 +25,14 @@ def record_access(
         " select %s, %s, %s, server, patient, id from evaluation where id = any(%s::uuid[])",
         [viewer.name, viewer.access, action, list(evaluations)],
         prepare=False,  # a plan made while the table was small would scan it
+    )
+
+
+def record_patient_access(
+    connection: Connection, viewer: Viewer, action: Action, patients: Iterable[tuple[str, str]]
+) -> None:
+    """For what belongs to no evaluation. `patients` holds a server and an id for each."""
+    connection.cursor().executemany(
+        "insert into page_view (viewed_by, access, action, server, patient) values (%s, %s, %s, %s, %s)",
+        [(viewer.name, viewer.access, action, *patient) for patient in set(patients)],
     )

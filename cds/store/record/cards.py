@@ -45,3 +45,15 @@ def stored_card(connection: Connection, card: UUID) -> StoredCard | None:
     if is_advice:
         keep_words(evaluation.assessments[0], sent.summary, sent.indicator, points_of(sent))
     return StoredCard(sent, user, hook, encounter, evaluation, is_advice)
+
+
+def want_again(connection: Connection, card: UUID) -> bool:
+    """Let the next hook call show this card's user its model's advice, though they have seen it."""
+    return bool(
+        connection.execute(
+            "update card set wanted_again = true from card as old where old.id = %s"
+            " and (card.patient, card.server, card.user_id, card.model)"
+            "   = (old.patient, old.server, old.user_id, old.model)",
+            [card],
+        ).rowcount
+    )

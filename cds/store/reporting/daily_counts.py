@@ -6,12 +6,17 @@ unchecked                                       those with an input that could n
 held      why                                   advice that was not shown
 fired     the indicator                         cards that gave advice
 outcome   accepted or overridden                those cards, by their last feedback
-reason    the override reason's code            overridden cards
+reason    the override reason's code            overridden cards, under each reason given
+rule      the rule's id                         live assessments in which it held
+carded    the rule's id                         cards that it was on
+accepted  the rule's id                         those cards, by their last feedback; also `overridden`
 input     its name                              values, with their total and squares
 missing   its name                              assessments that lacked it
 trial     silent version, live result, its own  charts on which the two met
 path      worker or inline                      evaluations (the model is '')
 latency   a bound from LATENCY_MS               evaluations recorded within it
+
+A call that the client sent again counts once, except under `path` and `latency`.
 """
 
 from datetime import datetime
@@ -50,10 +55,25 @@ with fresh as materialized (
 ), assessed as materialized (
     select source, day, it.* from fresh, lateral (
         select evaluation, model, version, silent, coalesce(result, status) as result, held_back, detail
-        from assessment where evaluation = fresh.id offset 0) as it
+        from assessment where evaluation = fresh.id and not exists (
+            select from retry, lateral (select from assessment as before
+                                        where (before.evaluation, before.model) = (earlier, assessment.model)
+                                        offset 0) as before
+            where retry.evaluation = fresh.id offset 0)
+        offset 0) as it
+), fired as materialized (
+    select source, day, it.* from fresh, lateral (
+        select model, indicator, concerns from card
+        where evaluation = fresh.id and version is not null and not exists (
+            select from retry, lateral (select from card as before
+                                        where (before.evaluation, before.model) = (earlier, card.model)
+                                          and before.version is not null offset 0) as before
+            where retry.evaluation = fresh.id offset 0)
+        offset 0) as it
 ), read as materialized (
     select source, day, model, result, parts.*
-    from assessed, json_to_record(detail) as parts (inputs jsonb, missing text[], unchecked text[])
+    from assessed, json_to_record(detail)
+         as parts (inputs jsonb, missing text[], unchecked text[], rules json)
     where not silent
 ), touched as (
     select card.id from fresh, lateral (select id from card where evaluation = fresh.id offset 0) as card
@@ -63,18 +83,20 @@ with fresh as materialized (
     from feedback where recorded_at > %(start)s and recorded_at <= %(end)s
 ), answered as materialized (
     -- A card's last word at the end of the step, less the one that was counted before it.
-    select day, model, outcome, reason, change
+    select day, model, concerns, outcome, reasons, change
     from touched,
-    lateral (select model, evaluation from card
+    lateral (select model, evaluation, concerns from card
              where id = touched.id and version is not null offset 0) as card,
     lateral (select (evaluated_at at time zone 'UTC')::date as day, recorded_at from evaluation
              where id = card.evaluation
                and not exists (select from undelivered where undelivered.evaluation = id offset 0)
              offset 0) as shown,
     (values (%(start)s, -1), (%(end)s, 1)) as edge (until, change),
-    lateral (select outcome, reason from feedback
+    lateral (select outcome, array_agg(distinct code_or_placeholder(coalesce(reason, ''))) as reasons
+             from feedback
              where feedback.card = touched.id::text and greatest(recorded_at, shown.recorded_at) <= until
-             order by given_at desc, recorded_at desc, id limit 1) as said
+             group by given_at, outcome  -- each reason of one answer is a row
+             order by given_at desc, max(recorded_at) desc, outcome limit 1) as said
 ), counted (source, day, model, measure, key, count, value) as (
     select source, day, model, 'result', result, 1, 0::float8 from read
     union all select source, day, model, 'unchecked', '', 1, 0 from read where unchecked <> '{}'
@@ -91,12 +113,15 @@ with fresh as materialized (
         where (live.evaluation, live.model) = (trial.evaluation, trial.model) and not live.silent limit 1
     ), 'not-applicable'), result), 1, 0
     from assessed as trial where silent
-    union all
-    select source, day, model, 'fired', indicator, 1, 0 from fresh, lateral (
-        select model, indicator from card where evaluation = fresh.id and version is not null offset 0
-    ) as card
+    union all select source, day, model, 'fired', indicator, 1, 0 from fired
+    union all select source, day, model, 'rule', it->>'rule', 1, 0
+    from read, json_array_elements(rules) as it where it->>'concern' is not null
+    union all select source, day, model, 'carded', it->>'rule', 1, 0
+    from fired, json_array_elements(concerns) as it
+    union all select 'hooks', day, model, outcome, it->>'rule', change, 0
+    from answered, json_array_elements(concerns) as it
     union all select 'hooks', day, model, 'outcome', outcome, change, 0 from answered
-    union all select 'hooks', day, model, 'reason', code_or_placeholder(coalesce(reason, '')), change, 0
+    union all select 'hooks', day, model, 'reason', unnest(reasons), change, 0
     from answered where outcome = 'overridden'
     union all select source, day, '', 'path', path, 1, 0 from fresh where source = 'hooks'
     union all
@@ -129,6 +154,22 @@ def count_step(connection: Connection, size: int) -> bool:
             connection.execute(_COUNT, step | {"end": end}, prepare=False)
             connection.execute("update daily_count_mark set counted_to = %s", [end])
     return last
+
+
+def uncounted(connection: Connection, since: datetime, source: str, most: int) -> int:
+    """How many evaluations and answers of that source are newer than the counts, up to `most`."""
+    [(count,)] = connection.execute(
+        """
+        select count(*) from (
+            select from evaluation where recorded_at > %(since)s
+              and case when %(hooks)s then hook_instance is not null else user_id is null end
+            union all select from feedback where recorded_at > %(since)s and %(hooks)s
+            limit %(most)s) as newer
+        """,
+        {"since": since, "hooks": source == "hooks", "most": most},
+        prepare=False,
+    )
+    return int(count)
 
 
 class Sum(Struct, frozen=True):

@@ -1,10 +1,8 @@
 """The worklist: patients whom a job found at risk or could not check, and who has followed them up."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 from uuid import UUID
@@ -14,7 +12,6 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from cds.store.database import Connection
-from cds.store.record.audit import Viewer, record_access
 from cds.store.record.records import unpack_chart
 from cds.store.rows import as_json
 from fhir_mappings.contacts import Contact
@@ -23,7 +20,6 @@ from models.core.assessment import URGENCY, Concern
 from models.core.chart import Chart
 from models.core.errors import LabcardsError
 from models.core.news import Known, is_news
-from models.core.text import csv_cell
 
 Level = Literal["critical", "warning", "info", "unchecked"]
 State = Literal["open", "followed-up", "all"]
@@ -31,7 +27,6 @@ Order = Literal["urgent", "newest", "oldest"]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_EXPORT_PAGE = 2000
 
 
 class _Entry(Struct):
@@ -98,6 +93,7 @@ class Filter(Struct, frozen=True):
     level: Level | None = None
     server: str | None = None
     patient: str | None = None  # an id, or words that are each in a part of the patient's `Contact`
+    silent: frozenset[str] = frozenset()  # models whose entries are not shown
 
 
 class Page(Struct):
@@ -118,6 +114,7 @@ COLUMNS = ", ".join(f"entry.{name}" for name in WorklistEntry.__struct_fields__)
 _WANTED = """
     (%(state)s = 'all' or followed_up = (%(state)s = 'followed-up'))
     and (%(model)s::text is null or model = %(model)s)
+    and model <> all(%(silent)s::text[])
     and (%(server)s::text is null or server = %(server)s)
     and (%(level)s::text is null or level = %(level)s or (%(level)s = 'unchecked' and unchecked))
 """
@@ -141,9 +138,10 @@ def _groups(wanted: Filter) -> str:
 
 def _parameters(wanted: Filter) -> dict[str, object]:
     fields = asdict(wanted)
+    silent = list(fields.pop("silent"))
     given = {name: text and text.replace("\0", "\ufffd") for name, text in fields.items()}
     words = ["%" + re.sub(r"[%_\\]", r"\\\g<0>", it) + "%" for it in _folded(given["patient"] or "").split()]
-    return given | {"words": words or None}
+    return given | {"words": words or None, "silent": silent}
 
 
 def _folded(text: str) -> str:
@@ -211,28 +209,66 @@ def entry(connection: Connection, entry_id: int) -> WorklistEntry | None:
     return WorklistEntry(*row) if row else None
 
 
-def mark(connection: Connection, entry_id: int, evaluation: UUID, by: str, followed_up: bool = True) -> bool:
-    """Mark an entry as followed up, or open it again.
+class Mark(Struct):
+    followed_up: bool  # or opened again
+    by: str
+    at: datetime
+    note: str
 
-    `evaluation` is the one that the user saw. False, with nothing changed, if the entry has since
-    gone or been assessed anew: nobody may sign off a result that they have not seen.
+
+def marks_of(connection: Connection, entries: Sequence[WorklistEntry]) -> dict[int, list[Mark]]:
+    """By entry, each time that its patient was followed up for that model or opened again. Newest first."""
+    found: dict[int, list[Mark]] = {it.id: [] for it in entries}
+    for entry_id, *fields in connection.execute(
+        "select id, mark.followed_up, marked_by, marked_at, note"
+        " from worklist_entry join follow_up as mark using (patient, server, model)"
+        " where id = any(%s) order by marked_at desc",
+        [list(found)],
+        prepare=False,
+    ):
+        found[entry_id].append(Mark(*fields))
+    return found
+
+
+def mark(
+    connection: Connection,
+    entry_id: int,
+    evaluation: UUID,
+    by: str,
+    followed_up: bool = True,
+    note: str = "",
+    marks_seen: int | None = None,
+) -> bool:
+    """Mark an entry as followed up, or open it again, and say whether it now stands as this user asked.
+
+    `evaluation` and `marks_seen` are what the user saw. If either has changed, nothing is done: nobody
+    may sign off a result that they have not seen, or replace a colleague's mark unawares.
     """
-    marked = connection.execute(
-        """
-        with marked as (
-            update worklist_entry
-            set followed_up_by = case when %(done)s then %(by)s end,
-                followed_up_at = case when %(done)s then now() end,
-                covered = concerns
-            where id = %(id)s and evaluation = %(evaluation)s
-            returning server, patient, model, evaluation
+    with connection.transaction():
+        connection.execute("select from worklist_entry where id = %s for no key update", [entry_id])
+        if (found := entry(connection, entry_id)) is None or found.evaluation != evaluation:
+            return False
+        marks = marks_of(connection, [found])[entry_id]
+        if bool(found.followed_up_at) == followed_up:  # perhaps by this same form, sent twice
+            return bool(marks) and (marks[0].by, marks[0].note) == (by, note)
+        if marks_seen not in (None, len(marks)):
+            return False
+        connection.execute(
+            """
+            with marked as (
+                update worklist_entry
+                set followed_up_by = case when %(done)s then %(by)s end,
+                    followed_up_at = case when %(done)s then statement_timestamp() end,
+                    covered = concerns
+                where id = %(id)s returning server, patient, model, evaluation
+            )
+            insert into follow_up
+                (server, patient, model, evaluation, followed_up, marked_by, marked_at, note)
+            select *, %(done)s, %(by)s, statement_timestamp(), %(note)s from marked
+            """,
+            {"id": entry_id, "by": by, "done": followed_up, "note": note},
         )
-        insert into follow_up (server, patient, model, evaluation, followed_up, marked_by)
-        select *, %(done)s, %(by)s from marked
-        """,
-        {"id": entry_id, "evaluation": evaluation, "by": by, "done": followed_up},
-    )
-    return marked.rowcount == 1
+    return True
 
 
 _PUT = """
@@ -261,7 +297,14 @@ set (version, evaluation, assessed_at, result, summary, level, severity, uncheck
 def put(connection: Connection, listings: Sequence[Listing]) -> None:
     """Add or replace entries. One with news is open again."""
     if listings:
-        connection.execute(_PUT, [as_json(listings)])
+        connection.execute(_PUT, [as_json([replace(it, severity=_severity(it)) for it in listings])])
+
+
+def _severity(listing: Listing) -> int:
+    """The worst of its measures. Or MELD 40 would sink below 35 when a kidney injury leads its advice."""
+    least = min(URGENCY.get(listing.level, 0), URGENCY["warning"])
+    measured = (it for it in listing.concerns if it.worse_by and URGENCY[it.urgency] >= least)
+    return max([listing.severity, *(Advice("", it.urgency, (it,)).severity for it in measured)])
 
 
 def of_patients(connection: Connection, server: str, patients: list[str]) -> list[WorklistEntry]:
@@ -325,41 +368,3 @@ def chart_behind(connection: Connection, entry: WorklistEntry) -> Chart:
     query = "select chart, chart_format from evaluation where id = %s"
     [packed] = connection.execute(query, [entry.evaluation], binary=True)
     return unpack_chart(*packed)
-
-
-_EXPORTED = (
-    *("server", "patient", "model", "level", "result", "summary", "unchecked", "assessed_at", "listed_at"),
-    *("followed_up_by", "followed_up_at", "version", "evaluation", "held"),
-    *Contact.__struct_fields__,
-)
-
-
-def export_csv(
-    connection: Connection, wanted: Filter, viewer: Viewer, order: Order = "urgent"
-) -> Iterator[str]:
-    """The worklist as CSV, a piece at a time. Each is in the audit before it is given.
-
-    Write it as UTF-8; its byte order mark tells Excel so.
-    """
-    yield "\ufeff" + _lines([_EXPORTED])
-    after = None
-    while True:
-        found = page(connection, wanted, order, after, _EXPORT_PAGE)
-        record_access(connection, viewer, "export", [it.evaluation for it in found.entries])
-        yield _lines([[_cell(getattr(it, name)) for name in _EXPORTED] for it in found.entries])
-        if (after := found.after) is None:
-            return
-
-
-def _lines(rows: Sequence[Sequence[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, datetime):
-        return value.astimezone(UTC).isoformat(timespec="seconds")
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return csv_cell(str(value or ""))

@@ -1,6 +1,9 @@
 """Reading a page, and sending its forms as a browser with no script would."""
 
+import io
+import zipfile
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 
 class Document(HTMLParser):
@@ -34,7 +37,20 @@ class Document(HTMLParser):
 
     def send(self, http, changes=None, headers=None, url=None, **more):
         data = self.values | (changes or {}) | more
-        return Document(http.post(url or self.response.url, data=data, headers=headers))
+        return Document(
+            http.post(url or self.response.url, data=data, headers=headers, follow_redirects=True)
+        )
+
+
+def excel_rows(content):
+    """By the header's names. Every cell must be text, and none a formula."""
+    sheet = ElementTree.fromstring(zipfile.ZipFile(io.BytesIO(content)).read("xl/worksheets/sheet1.xml"))
+    assert {cell.get("t") for cell in sheet.iterfind(".//{*}c")} == {"inlineStr"}
+    header, *rows = (
+        {cell.get("r").rstrip("0123456789"): "".join(cell.itertext()) for cell in row}
+        for row in sheet.iterfind(".//{*}row")
+    )
+    return [{name: row.get(column, "") for column, name in header.items()} for row in rows]
 
 
 def link_of(response, model):

@@ -10,11 +10,11 @@ from msgspec import Raw
 from cds.pages.monitoring import ModelStatistics
 from cds.store.record import records, versions
 from cds.store.record.records import AssessmentRow, Batch, CardRow, EvaluationRow
-from cds.store.reporting.daily_counts import count_step, read_counts
+from cds.store.reporting.daily_counts import count_step, read_counts, uncounted
 from cds.store.schema import migrate
 from harness.processes import wait_for
 from hooks.feedback import Feedback
-from models.core.assessment import Assessment, Used
+from models.core.assessment import Assessment, Concern, Fired, Used
 
 
 @pytest.fixture
@@ -24,20 +24,26 @@ def connection(database_url):
         yield connection
 
 
-def call(batch, result="high", days_ago=0, silent=None, hook=True, inr=1.0, missing=()):
+def call(
+    batch, result="high", days_ago=0, silent=None, hook=True, inr=1.0, missing=(), instance=None, rules=()
+):
     """Add an assessment to the batch, and return its card's id."""
     id, card, as_of = uuid.uuid4(), str(uuid.uuid4()), time.time() - days_ago * 86_400
-    asked = ("user", None, str(id)) if hook else ()
+    asked = ("user", None, instance or str(id)) if hook else ()
     batch.evaluations.append(EvaluationRow(id, as_of, "", "p", "order-sign", "worker", b"", *asked))
+    concerns = [Concern(rule, "warning") for rule in rules]
     inputs = {"inr": Used(inr), "sex": Used("male"), "cirrhosis": Used(True)}
     for version, it in (("1", result), ("2", silent)):
         if it:
             assessment = Assessment(
                 "p", "m", "scored", it, missing=list(missing), inputs=inputs, version=version
             )
+            assessment.rules = [Fired(it.rule, "", concern=it) for it in concerns]
             batch.assessments.append(AssessmentRow.of(id, assessment, version == "2"))
     if hook and result == "high":
-        batch.cards.append(CardRow(card, id, "", "p", "user", "m", "1", "warning", "", 1, (), Raw(b"{}")))
+        batch.cards.append(
+            CardRow(card, id, "", "p", "user", "m", "1", "warning", "", 1, concerns, Raw(b"{}"))
+        )
     return card
 
 
@@ -91,6 +97,42 @@ def test_counts_made_in_steps_equal_a_scan_of_the_record(connection, seed):
     assert counted.trials["2"].met == {
         (live, it): n for live, it, n in versions.compare(connection, "m", "2")
     }
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_call_sent_three_times_counts_once_with_the_answer_to_its_last_card(connection, size):
+    for result in ("low", "high", "high"):
+        batch = Batch()
+        card = call(batch, result, instance="same")
+        records.write(connection, batch.encode())
+        count_all(connection, size)
+    records.write(connection, Batch(feedback=[said(card, "overridden")]).encode())
+    count_all(connection, size)
+    counted = standing(connection)
+    assert (counted.assessed, counted.fired, counted.overridden) == (1, 1, 1)
+    assert connection.execute("select assessed, fired, overridden from card_rates").fetchall() == [(1, 1, 1)]
+
+
+def test_each_rule_and_each_reason_is_counted_by_the_cards_last_answer(connection):
+    batch = Batch()
+    both, one = call(batch, rules=["a", "b"]), call(batch, rules=["a"])
+    call(batch, "low", rules=["b"])
+    call(batch, "low")
+    batch.feedback = [said(both, "overridden", "known"), said(both, "overridden", "data-wrong")]
+    batch.feedback += [said(one, "overridden", "known")]
+    records.write(connection, batch.encode())
+    assert uncounted(connection, read_counts(connection, "hooks", 7, 0).counted_to, "hooks", 100) == 7
+    count_all(connection)
+    assert [count for _, count in standing(connection).reasons] == [2, 1]
+    records.write(connection, Batch(feedback=[said(one, "accepted", minute=1)]).encode())
+    count_all(connection)
+    counted = standing(connection)
+    assert (counted.overridden, [count for _, count in counted.reasons]) == (1, [1, 1])
+    assert {it.id: (it.held, it.fired, it.accepted, it.overridden) for it in counted.rules} == {
+        "a": (2, 2, 1, 1),
+        "b": (2, 1, 0, 1),
+    }
+    assert uncounted(connection, read_counts(connection, "hooks", 7, 0).counted_to, "hooks", 100) == 0
 
 
 def test_a_row_that_commits_late_is_still_counted(connection, database_url):

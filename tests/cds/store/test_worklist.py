@@ -11,8 +11,11 @@ from cds.store.record import patients, records
 from cds.store.record.audit import Viewer
 from cds.store.reporting import worklist
 from cds.store.reporting.worklist import Filter, Listing
+from cds.store.reporting.worklist_export import export_csv, export_excel
 from cds.store.schema import migrate
+from models.core.assessment import Concern
 from models.core.errors import LabcardsError
+from tests.cds.pages.documents import excel_rows
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -102,13 +105,42 @@ def test_erasing_a_patient_takes_them_off_the_list_and_its_counts(connection):
 )
 def test_the_export_holds_no_formula(connection, text, cell):
     listed(connection, text, summary=text)
-    exported = (
-        "".join(worklist.export_csv(connection, Filter(), Viewer("a", "command")))
-        .encode()
-        .decode("utf-8-sig")
-    )
+    exported = b"".join(export_csv(connection, Filter(), Viewer("a", "command"))).decode("utf-8-sig")
     [row] = csv.DictReader(io.StringIO(exported))
     assert (row["patient"], row["summary"]) == (cell, cell)
+
+
+@pytest.mark.parametrize("text", ["00123", "1E5", "=1+1", "2026-01-02", "<r><t>x</t></r>", "Zoë & <b>"])
+def test_every_cell_of_the_excel_file_is_the_text_that_was_stored(connection, text):
+    entry = listed(connection, text, summary=text)
+    worklist.mark(connection, entry.id, entry.evaluation, "nurse", note=text)
+    [row] = excel_rows(b"".join(export_excel(connection, Filter("all"), Viewer("a", "command"))))
+    assert [row[name].strip() for name in ("patient", "summary", "note")] == [text] * 3
+
+
+def test_a_mark_is_made_once_and_replaces_nobodys(connection):
+    entry = listed(connection, "p")
+
+    def mark(by, done, seen, note=""):
+        return worklist.mark(connection, entry.id, entry.evaluation, by, done, note, seen)
+
+    assert [mark("ana", True, 0, "Rang"), mark("ana", True, 0, "Rang"), mark("ben", True, 0)] == [
+        True,
+        True,
+        False,
+    ]
+    assert mark("ben", False, 1)
+    assert not mark("ana", True, 0, "Rang")  # her old form, sent again
+    marks = worklist.marks_of(connection, [entry])[entry.id]
+    assert [(it.by, it.followed_up, it.note) for it in marks] == [("ben", False, ""), ("ana", True, "Rang")]
+
+
+def test_a_patient_ranks_by_their_worst_measure_whichever_rule_leads(connection):
+    injury = Concern("kidney-injury", "warning", level=3, worse_by=1)
+    for meld, others in ((40, [injury]), (35, []), (20, [injury])):
+        concerns = [*others, Concern("high-risk", "warning", level=meld, worse_by=5)]
+        listed(connection, f"meld {meld}", severity=50 + int(concerns[0].level), concerns=concerns)
+    assert walk(connection, Filter(), "urgent") == ["meld 40", "meld 35", "meld 20"]
 
 
 @pytest.mark.parametrize("after", ["", "x", "1_2", f"1_{10**30}_1", f"1_1_{10**30}"])
