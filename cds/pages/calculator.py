@@ -36,7 +36,7 @@ async def calculator_page(visit: Visit) -> Response:
         raise PageError(404, "There is no such calculator", "The model may be silent or switched off here.")
 
     if visit.posted:
-        kept = visit.here(form=visit.keep("calculator", visit.form))
+        kept = visit.here(form=visit.keep("calculator", {"units": ""} | visit.form))
         return visit.redirect(kept + ("#units" if "switch" in visit.form else "#answer"))
     visit.recall("calculator")
 

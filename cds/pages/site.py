@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 MAX_FORM_BYTES = 2**16
 MAX_FORM_FIELDS = 1000
-MAX_KEPT_BYTES = 6000  # proxies take a URL of about 8,000
+MAX_KEPT_BYTES = 3000  # by default, nginx takes 4 KiB of response headers
 MAX_PENDING_PAGES = 64
 DATABASE_SECONDS = 5
 FORM_SECONDS = 3600

@@ -111,7 +111,8 @@ async def worklist_page(visit: Visit, viewer: Viewer) -> Response:
         shown = {it.id for it in found.entries}
         # It stays in its place for now, so that the list does not jump and the mark can be undone.
         if marking and marking.entry not in shown and (marked := _entry(visit, connection, marking.entry)):
-            found.entries.insert(marking.row or 0, marked)
+            row = marking.row or 0
+            found.entries[row:row] = [marked]
         record_access(connection, viewer, "list", [it.evaluation for it in found.entries])
         everything = worklist.counts(connection, Filter("all"))
         levels: Counter[str] = Counter()

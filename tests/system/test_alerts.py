@@ -185,7 +185,7 @@ def test_a_search_finds_each_part_and_stays_out_of_urls(site, tmp_path):
     assert [" 0 entries " in search(site, words).text for words in ("%", ",", "\\", "neil muller")] == [
         True
     ] * 4
-    [link] = [it["href"] for it in found.find("a") if it["href"].startswith("/worklist/")]
+    [link] = [it["href"] for it in found.find("a") if it["href"].removeprefix("/worklist/")[:1].isdigit()]
     assert "=<b>O'Neil, Zoë" in Document(site.http.get(link)).text
     export = site.http.post("/worklist/export", data=found.values).content.decode("utf-8-sig")
     [row] = csv.DictReader(export.splitlines())
@@ -193,7 +193,7 @@ def test_a_search_finds_each_part_and_stays_out_of_urls(site, tmp_path):
 
     first = search(site, "muller")
     assert not any("muller" in it["href"] for it in first.find("a"))
-    second = first.send(site.http, after=first.find("button", name="after")[0]["value"])
+    second = Document(site.http.get(next(it["href"] for it in first.find("a") if "after=" in it["href"])))
     assert [len(it.find("button", name="mark")) for it in (first, second)] == [50, 1]
     assert "O'Neil" not in second.text
 

@@ -121,8 +121,9 @@ def test_each_link_and_form_on_a_page_works_under_the_prefix(http):
     assert len(links) > 4
     assert {it: http.get(it).status_code for it in links} == dict.fromkeys(links, 200)
     origins = ("https://cds.example.org", "https://other.example.org")
+    ours, theirs = (http.post(page, headers={"Origin": it}) for it in origins)
     # An empty form comes back to be filled in.
-    assert [http.post(page, headers={"Origin": it}).status_code for it in origins] == [422, 403]
+    assert (http.get(urljoin(page, ours.headers["location"])).status_code, theirs.status_code) == (422, 403)
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/metrics/", "//metrics", "/%6Detrics", "/metrics?a=1"])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import re
 import time
 import uuid
@@ -241,6 +242,14 @@ def test_calculators_agree_in_us_and_si_units_and_store_nothing(service):
     assert "132.6172" in page.text
     assert "132.6172" not in service.database_text() + service.logs()
     assert not service.sql("select from evaluation where patient = ''")
+
+
+@pytest.mark.parametrize("model", ["hypercalcaemia", "kawasaki", "varices", "cirrhosis", "colorectal"])
+def test_a_form_with_every_field_filled_fits_in_a_url(service, model):
+    chance = random.Random(0)
+    for page in (Document(service.http.get(f"/calculators/{model}")), opened(service, made_up(model), model)):
+        typed = {it["name"]: f"{chance.uniform(1, 99):.2f}" for it in page.find("input", inputmode="decimal")}
+        assert page.send(service.http, typed).values.items() >= typed.items()
 
 
 def test_switching_units_leaves_what_was_typed_in_its_own_unit(service):

@@ -36,7 +36,10 @@ def test_a_sixth_model(tmp_path, monkeypatch, postgres_server, redis_server):
         explanation = httpx.get(card["links"][0]["url"]).text
         assert "AST to ALT ratio" in explanation and "<svg" in explanation
         typed = {"age": "50", "ast": "100", "alt": "40"}
-        assert "AST is 2.5 times ALT." in httpx.post(f"{site.url}/calculators/sixth", data=typed).text
+        assert (
+            "AST is 2.5 times ALT."
+            in httpx.post(f"{site.url}/calculators/sixth", data=typed, follow_redirects=True).text
+        )
         assert "The ratio is 2 or more" in " ".join(site.cds("models", "show", "sixth").stdout.split())
 
         outcome = ("ours.csv", "--outcome", "ill")

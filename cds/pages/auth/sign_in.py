@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 SIGNED_OUT_COOKIE = "labcards-signed-out"
 SIGNED_OUT_SECONDS = 365 * 86_400
 
-_OWN_PAGE = re.compile(r"/(worklist|monitoring)[\w/.?&=%+:-]{0,1500}", re.ASCII)
+_OWN_PAGE = re.compile(r"/(worklist|monitoring)[\w/.?&=%+:-]{0,500}", re.ASCII)
 
 
 def sign_in_routes(site: Site, oidc: OpenId) -> list[Route]:
@@ -91,7 +91,6 @@ def sign_in_routes(site: Site, oidc: OpenId) -> list[Route]:
             response = await site.compute(
                 lambda: visit.render("signed_out.html", onward=onward, ended=not outcome)
             )
-            response.headers["Refresh"] = f"{5 if outcome else 0}; url={onward}"
         else:
             response = visit.redirect(f"/signed-out{outcome}")
         visit.set_cookie(response, SESSION_COOKIE, "", 0)

@@ -7,5 +7,5 @@ create table staff_session (
 
 alter table follow_up add column note text not null default '';
 
--- Its user came back by an expired link. While this is their newest card of the model, none is held back.
+-- Its user asked, by an expired link, to be told again. So it no longer holds later advice back.
 alter table card add column wanted_again boolean not null default false;

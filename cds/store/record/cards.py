@@ -48,7 +48,7 @@ def stored_card(connection: Connection, card: UUID) -> StoredCard | None:
 
 
 def want_again(connection: Connection, card: UUID) -> bool:
-    """Let the next hook call show this card's user its model's advice, though they have seen it."""
+    """Let hooks give this card's user its model's advice afresh, as if they had never seen it."""
     return bool(
         connection.execute(
             "update card set wanted_again = true from card as old where old.id = %s"

@@ -28,14 +28,13 @@ with asked as (
     select distinct call->>0 as server, call->>1 as patient, call->>2 as user_id
     from json_array_elements(%(calls)s::text::json) as call
 )
-select true, wanted_again, array[server, patient, user_id, model],
-       extract(epoch from evaluated_at)::float8 as time,
+select true, array[server, patient, user_id, model], extract(epoch from evaluated_at)::float8 as time,
        json_build_array(hook_instance, drafted, concerns, outcome, reason, coalesce(service, ''))::text
 from asked, lateral (
-    select card.id, model, evaluated_at, hook_instance, drafted, concerns, service, wanted_again
+    select card.id, model, evaluated_at, hook_instance, drafted, concerns, service
     from card, lateral (select * from evaluation where evaluation.id = card.evaluation offset 0) as evaluation
     where (card.server, card.patient, card.user_id) = (asked.server, asked.patient, asked.user_id)
-      and concerns is not null
+      and concerns is not null and not wanted_again
       and not exists (select from undelivered where undelivered.evaluation = evaluation.id offset 0)
     order by evaluated_at desc limit %(most)s
 ) as shown left join lateral (
@@ -43,7 +42,7 @@ from asked, lateral (
     order by given_at desc, recorded_at desc, reason = 'data-wrong' desc nulls last limit 1
 ) as last on true
 union all
-select false, false, array[server, patient], extract(epoch from entered_at)::float8,
+select false, array[server, patient], extract(epoch from entered_at)::float8,
        json_build_array(name, value, id, entered_by)::text
 from (select distinct server, patient from asked) as asked, lateral (
     select id, name, value, entered_by, entered_at from entered_finding
@@ -62,12 +61,9 @@ def read_history(connection: Connection, calls: Sequence[tuple[str, str, str]]) 
     """`calls` holds a server, a patient and a user for each."""
     history = History(read=True)
     asked = {"calls": as_json(calls), "most": MOST_CARDS}
-    wanted = {}
-    for is_card, wanted_again, key, time, fields in connection.execute(_READ, asked, prepare=True):
+    for is_card, key, time, fields in connection.execute(_READ, asked, prepare=True):
         if is_card:
-            wanted[tuple(key)] = wanted_again
             history.shown.setdefault(tuple(key), []).append(Shown(time, *_decode_shown(fields)))
         else:
             history.entered.setdefault(tuple(key), []).append(Entry(time, *msgspec.json.decode(fields)))
-    history.shown = {key: cards for key, cards in history.shown.items() if not wanted[key]}
     return history
