@@ -13,13 +13,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cds.api import advise, read_charts, score
+    from cds.api import advise, backtest, read_charts, score
     from cds.problems import Problem
     from models.core.assessment import Assessment
     from models.core.chart import Chart
     from models.core.errors import LabcardsError
 
-__all__ = ["Advice", "Assessment", "Chart", "LabcardsError", "Problem", "advise", "read_charts", "score"]
+__all__ = [
+    "Advice",
+    "Assessment",
+    "Chart",
+    "LabcardsError",
+    "Problem",
+    "advise",
+    "backtest",
+    "read_charts",
+    "score",
+]
 
 
 def __getattr__(name: str) -> object:

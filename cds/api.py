@@ -1,9 +1,11 @@
-"""Labcards from Python. These names are reached as `cds.score`, `cds.read_charts` and `cds.advise`."""
+"""Labcards from Python. These names are reached as `cds.score`, `cds.backtest` and so on."""
 
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
 from itertools import chain
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +21,10 @@ from models.core.assessment import Assessment
 from models.core.chart import Chart
 from models.core.errors import LabcardsError
 
+if TYPE_CHECKING:
+    from cds.backtesting.run import Backtest
+
+T = TypeVar("T", bound=str | os.PathLike[str])
 File = str | os.PathLike[str]
 Source = File | Mapping[str, object] | Iterable[File | Mapping[str, object]]
 
@@ -39,10 +45,7 @@ def score(
     `models` are ids to keep to, and `model_files` a site's own definitions to add. The other
     arguments are those of `read_charts`.
     """
-    chosen = site_models(
-        [models] if isinstance(models, str) else models,
-        [model_files] if isinstance(model_files, str | os.PathLike) else model_files,
-    )
+    chosen = site_models(_several(models), _several(model_files))
     job = Scoring(site_reader(), chosen, parse_each(as_of), _pack_assessments)
     unpack = msgspec.msgpack.Decoder(list[Assessment]).decode
     return [
@@ -69,11 +72,52 @@ def read_charts(
     return map(msgspec.msgpack.Decoder(Chart).decode, _outputs(source, job, problems, processes))
 
 
+def backtest(
+    source: Source,
+    *,
+    models: str | Iterable[str] = (),
+    model_files: File | Iterable[File] = (),
+    against: File | Iterable[File] = (),
+    outcome: str | Iterable[str] = (),
+    outcomes: File | None = None,
+    start: str | date | None = None,
+    end: str | date | None = None,
+    followed_to: str | date | None = None,
+    answer: Literal["override", "accept", "none"] = "override",
+    sample: int = 20,
+    problems: list[Problem] | None = None,
+    processes: int | None = None,
+) -> "Backtest":
+    """What the cards would have been, replayed day by day.
+
+    The arguments are those of `score`, and the options of `cds backtest`, whose JSON the result mirrors.
+    """
+    from cds.backtesting.run import Plan  # it loads the settings and the store, which scoring does without
+
+    plan = Plan(
+        models=_several(models),
+        model_files=_several(model_files),
+        against=_several(against),
+        outcome=_several(outcome),
+        outcomes=outcomes,
+        start=start,
+        end=end,
+        followed_to=followed_to,
+        answer=answer,
+        sample=sample,
+    )
+    return plan.result(_outputs(source, plan.job, problems, processes))
+
+
 def advise(assessment: Assessment) -> Advice | None:
     """The words of the card for an assessment, or None where there is nothing to say."""
     return advice.advise(assessment) or (
         advice.unchecked_advice(assessment) if assessment.unchecked else None
     )
+
+
+def _several(given: T | Iterable[T]) -> list[T]:
+    return [cast(T, given)] if isinstance(given, str | os.PathLike) else list(given)
 
 
 def _pack_assessments(chart: Chart, results: Sequence[ModelResult]) -> bytes:

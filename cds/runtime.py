@@ -37,9 +37,7 @@ class Runtime:
         self.stack = stack  # where the servers are our own
         self.database = Database(settings.database_url.get_secret_value())
         self.redis_url = _with_tls_spelt_out(settings.redis_url.get_secret_value())
-        self.quiet = Quiet(
-            settings.sitting_minutes * 60, settings.repeat_after_hours * 3600, settings.override_days * DAY
-        )
+        self.quiet = quiet_rules(settings)
         try:
             self.redis = redis.Redis.from_url(self.redis_url, socket_timeout=5, socket_connect_timeout=3)
             self.redis.connection_pool.make_connection()  # it opens nothing, and reads the URL's options
@@ -69,6 +67,12 @@ class Runtime:
     def links(self) -> Links:
         with self.database.connection() as connection:
             return Links(connection.execute("select key from signing_key").fetchall()[0][0])
+
+
+def quiet_rules(settings: Settings) -> Quiet:
+    return Quiet(
+        settings.sitting_minutes * 60, settings.repeat_after_hours * 3600, settings.override_days * DAY
+    )
 
 
 def _with_tls_spelt_out(url: str) -> str:

@@ -9,13 +9,13 @@ from typing import Annotated
 
 import typer
 
-from cds.cli import demo, doctor, files, fit, jobs, models, record, serve, validate, worklist
+from cds.cli import backtest, demo, doctor, files, fit, jobs, models, record, serve, validate, worklist
 from models.core.errors import LabcardsError
 
 _COMMANDS = (
     *(demo.demo, serve.serve, serve.worker, jobs.scheduler, serve.migrate, doctor.doctor),
     *(files.score, files.chart, jobs.screen, jobs.subscribe, worklist.worklist, record.replay),
-    *(validate.validate, validate.thresholds),
+    *(backtest.backtest, validate.validate, validate.thresholds),
 )
 _GROUPS: dict[tuple[str, str], Sequence[Callable[..., None]]] = {
     ("fit", "Fit a model on your own patients."): (

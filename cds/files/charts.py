@@ -4,7 +4,7 @@ Give it every piece of the partition, in any order; a piece given twice changes 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cds.files.facts import Record, unpack
 from fhir_mappings.as_of import AsOf, chart_of
@@ -37,7 +37,7 @@ def chart_from(record: Record, as_of: AsOf, damaged: bool) -> Chart:
     return chart
 
 
-def _newest(facts: list[Fact]) -> tuple[list[Fact], frozenset[str]]:
+def _newest(facts: Sequence[Fact]) -> tuple[list[Fact], frozenset[str]]:
     """The facts within the limit, and the names of those that are past it."""
     by_name = defaultdict(list)
     for fact in facts:

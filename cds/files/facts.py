@@ -33,11 +33,23 @@ _UNKNOWN = "urn:unknown"  # a server that no reference names
 
 Merge = tuple[str, str]  # a retired id and the one that replaces it; or a reference to resolve, and ""
 
+ALWAYS, NEVER = 0, 10**7  # days before and after every date's ordinal
+
+
+class DatedFact(Fact):
+    """With the days on which the chart had it. Only a back-test works them out; others pack plain facts."""
+
+    since: int = ALWAYS
+    until: int = NEVER  # the first day without it
+    doubt: str = ""
+    is_result: bool = False
+
+
 pack = msgspec.msgpack.Encoder().encode
 unpack_piece = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 _unpack_merge = msgspec.msgpack.Decoder(Merge).decode
-unpack_waiting = msgspec.msgpack.Decoder(tuple[str, Fact]).decode
-unpack_fact = msgspec.msgpack.Decoder(Fact).decode
+unpack_waiting = msgspec.msgpack.Decoder(tuple[str, DatedFact]).decode
+unpack_fact = msgspec.msgpack.Decoder(DatedFact).decode
 
 
 class Extract(Struct):
@@ -60,7 +72,7 @@ class Record(Struct):
     """All that the files say of one patient."""
 
     patient: str
-    facts: list[Fact]
+    facts: list[DatedFact]
     merged: tuple[str, ...]
 
 
@@ -160,7 +172,9 @@ def unclaimed(fact: Fact, owner: str) -> Fact:
     aside = fact.aside
     if fact.name and (aside is None or aside.reason in UNREADABLE):
         aside = fact.set_aside(NO_SUBJECT)
-    return Fact(owner, fact.source, "", Stage.PENDING, fact.name, zoned=fact.zoned, aside=aside)
+    return replace(
+        fact, patient=owner, updated="", stage=Stage.PENDING, result=None, finding=None, aside=aside
+    )
 
 
 def unpack(pieces: Iterable[bytes]) -> Iterator[Record]:
@@ -182,7 +196,7 @@ def unpack(pieces: Iterable[bytes]) -> Iterator[Record]:
         yield Record(patient, facts, tuple(merged.get(patient, ())))
 
 
-def _claim(patient: str, facts: list[Fact]) -> None:
+def _claim(patient: str, facts: list[DatedFact]) -> None:
     """An absolute reference means this patient if all references agree. The chart sets the others aside."""
     references = {fact.patient for fact in facts if fact.name and not fact.patient.startswith(_ELSEWHERE)}
     if len({reference.partition("://")[2] for reference in references}) <= 1:

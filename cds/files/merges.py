@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from cds.files.facts import NOBODY, Merge, pack, partition_of, unpack_fact, unpack_piece
+from cds.files.facts import NOBODY, DatedFact, Merge, pack, partition_of, unpack_fact, unpack_piece
 from cds.files.references import resolved
 from fhir_mappings.facts import Fact, Stage
 
@@ -56,7 +56,7 @@ def moves(
                 if patient in leaving:
                     survivor, fact = leaving[patient], unpack_fact(packed)
                     if fact.source.startswith("Patient/"):  # only its stamp, which dates the merge
-                        fact = Fact(patient, "Patient/", fact.updated, Stage.PENDING)
+                        fact = DatedFact(patient, "Patient/", fact.updated, Stage.PENDING)
                     fact = replace(fact, patient=fact.patient.removesuffix(patient) + survivor)
                     added[partition_of(survivor, partitions)].append((survivor, pack(fact)))
         yield {partition: pack(items) for partition, items in added.items()}

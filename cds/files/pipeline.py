@@ -82,14 +82,15 @@ class Run:
         *,
         processes: int | None = None,
         strict: bool = False,
+        progress: Callable[[bool, float], None] = lambda has_read, share: None,
     ) -> None:
-        """With `strict`, the first problem is raised."""
+        """With `strict`, the first problem is raised. `progress` hears the share read, then finished."""
         self.files = find_files(paths)
         self.problems = ProblemList()
         self.resources = 0
         self.without_patient = 0
-        self._blocks, self._strict = blocks, strict
-        size = expected_bytes(self.files) + sum(len(block.data) for block in blocks)
+        self._blocks, self._strict, self._progress = blocks, strict, progress
+        self._size = size = expected_bytes(self.files) + sum(len(block.data) for block in blocks)
         self._processes = processes or (usable_processes() if size >= PARALLEL_BYTES else 1)
         self._partitions = partition_count(size)
 
@@ -98,10 +99,13 @@ class Run:
         with closing(Spool()) as pages:
             with closing(Workers(job, self._processes)) as workers, closing(Spool()) as facts:
                 damaged = self._gather(workers, facts)
-                partitions = ((list(facts.take(key)), damaged) for key in facts.used_keys())
+                keys = facts.used_keys()
+                partitions = ((list(facts.take(key)), damaged) for key in keys)
+                self._progress(True, 0)
                 for key, paged in enumerate(workers.map(_finish, partitions, _light_partition)):
                     for page in paged:
                         pages.add(key, page)
+                    self._progress(True, (key + 1) / len(keys))
             runs = [chain.from_iterable(map(_unpack_page, pages.take(key))) for key in pages.used_keys()]
             for _, output in heapq.merge(*runs, key=itemgetter(0)):
                 yield output
@@ -109,8 +113,7 @@ class Run:
     def _gather(self, workers: Workers[FileJob], facts: Spool) -> bool:
         """Whether data were lost that may be anyone's."""
         parts: Iterable[Span | Block] = chain(spans_or_blocks(self.files), self._blocks)
-        batches = batched(parts, _size, _TASK_BYTES)
-        tasks = ((batch, self._partitions) for batch in batches)
+        tasks = self._tasks(parts)
         tally, listed = Counter[str](), Counter[str]()
         merges: list[Merge] = []
         damaged = False
@@ -133,6 +136,13 @@ class Run:
                 facts.add(partition, piece)
         self.without_patient += counts["without_patient"]
         return damaged or bool(short)
+
+    def _tasks(self, parts: Iterable[Span | Block]) -> Iterator[tuple[list[Span | Block], int]]:
+        done = 0
+        for batch in batched(parts, _size, _TASK_BYTES):
+            self._progress(False, min(done / (self._size or 1), 0.99))  # the size of gzip is a guess
+            done += sum(map(_size, batch))
+            yield batch, self._partitions
 
     def _note(self, problems: list[Problem]) -> None:
         if problems and self._strict:

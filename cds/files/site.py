@@ -40,22 +40,27 @@ def site_reader() -> Reader:
     return _shipped_reader()
 
 
-def site_models(ids: Iterable[str] = (), files: Iterable[str | os.PathLike[str]] = ()) -> list[Model]:
-    """The models named, or else all that are not turned off. A file's model replaces one with its id."""
-    settings = _settings()
+def site_models(
+    ids: Iterable[str] = (),
+    files: Iterable[str | os.PathLike[str]] = (),
+    *,
+    own: Iterable[Model] = (),
+    settings: "Settings | None" = None,
+) -> list[Model]:
+    """The models named, or else all that are not turned off. A site's own replaces one with its id."""
+    settings = settings or _settings()
     models = catalogue.shipped(settings.parameters) if settings and settings.parameters else _shipped_models()
     off = {name for name, mode in settings.modes.items() if mode == "off"} if settings else set()
-    own = {}
-    for file in files:
-        model = catalogue.build(load_definition(Path(file)))
-        if model.id in own:
+    added = {}
+    for model in [*own, *(catalogue.build(load_definition(Path(file))) for file in files)]:
+        if model.id in added:
             raise LabcardsError(f"Two model files have the id {model.id!r}. Score with one at a time.")
-        own[model.id] = model
-    models = models | own
+        added[model.id] = model
+    models = models | added
     wanted = set(ids)
     if unknown := wanted - models.keys():
         raise LabcardsError(f"There is no model {min(unknown)!r}. There are: {', '.join(models)}.")
-    wanted = wanted or (models.keys() - off) | own.keys()
+    wanted = wanted or (models.keys() - off) | added.keys()
     if not wanted:
         raise LabcardsError("Every model is turned off in the settings.")
     return [models[name] for name in sorted(wanted)]

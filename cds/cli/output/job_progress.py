@@ -18,7 +18,6 @@ from models.core.errors import LabcardsError
 from models.core.text import plain
 
 LOOK_SECONDS = 0.1
-LINE_SECONDS = 10  # between lines of progress, where they cannot overwrite one another
 IDLE_SECONDS = 20
 _GATHERING = 0.65  # of the time for files, roughly
 
@@ -41,10 +40,10 @@ def share_done(progress: Progress) -> float:
     return _GATHERING * done["read"] / size if size else 0
 
 
-class _Display:
+class _Display(terminal.StatusLine):
     def __init__(self, job: int) -> None:
-        self._job, self._live = job, sys.stderr.isatty()
-        self._shown_at = self._moved_at = time.monotonic()
+        super().__init__()
+        self._job, self._moved_at = job, time.monotonic()
         self._first: tuple[float, float] | None = None
         self._last: object = None
 
@@ -67,15 +66,7 @@ class _Display:
         self.say(text)
 
     def say(self, text: str) -> None:
-        if self._live:
-            print(f"\r\x1b[?7lJob {self._job}: {text}\x1b[K\x1b[?7h", end="", file=sys.stderr, flush=True)
-        elif time.monotonic() - self._shown_at >= LINE_SECONDS:
-            self._shown_at = time.monotonic()
-            print(f"Job {self._job}: {text}", file=sys.stderr, flush=True)
-
-    def close(self) -> None:
-        if self._live:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        super().say(f"Job {self._job}: {text}")
 
 
 def follow(runtime: Runtime, job: Job, detach: bool = False) -> None:

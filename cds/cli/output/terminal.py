@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from models.core.errors import LabcardsError
@@ -10,6 +11,35 @@ from models.core.text import plain
 
 if TYPE_CHECKING:
     from cds.files.pipeline import Run
+
+LINE_SECONDS = 10  # between lines of progress, where they cannot overwrite one another
+
+
+class StatusLine:
+    """Progress, on standard error."""
+
+    def __init__(self) -> None:
+        self._live, self._shown_at = sys.stderr.isatty(), time.monotonic()
+
+    def say(self, text: str) -> None:
+        if self._live:
+            print(f"\r\x1b[?7l{text}\x1b[K\x1b[?7h", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - self._shown_at >= LINE_SECONDS:
+            self._shown_at = time.monotonic()
+            print(text, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._live:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def grid(*rows: Sequence[object]) -> Iterator[str]:
+    """A blank line, then a table whose first row is its header."""
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    yield ""
+    for first, *rest in cells:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
 
 
 def counted(count: int, noun: str) -> str:
