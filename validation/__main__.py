@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from validation import cirrhosis, colorectal, daily_cards, hypercalcaemia, kawasaki, varices
+from validation import cirrhosis, colorectal, hypercalcaemia, kawasaki, mimic, varices
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "validation.md"
 
@@ -11,7 +11,7 @@ _INTRODUCTION = """\
 # Validation
 
 What the shipped models do on open data. None of it replaces validation on your own patients, which
-`cds validate` does.
+[`cds backtest`](backtest.md) and `cds validate` do.
 
 `python -m validation DATA_FOLDER` rewrites this page. The data are not part of Labcards; each section
 credits its own.
@@ -21,7 +21,7 @@ credits its own.
 def page(data: Path) -> str:
     sections = (
         module.section(data).strip() + "\n"
-        for module in (daily_cards, hypercalcaemia, kawasaki, cirrhosis, varices, colorectal)
+        for module in (mimic, hypercalcaemia, kawasaki, cirrhosis, varices, colorectal)
     )
     return "\n".join([_INTRODUCTION, *sections])
 

@@ -20,7 +20,7 @@ from models.estimates import UNKNOWN, Estimate, binomial, censoring_weights, pro
 _AGES = {f"Age {low} to {high - 1}": high for low, high in pairwise((0, 5, 18, 50, 65, 80))}
 _AGES["Age 80 and over"] = NEVER
 _GROUPS = ("Female", "Male", "Sex unknown", *_AGES, "Age unknown")
-_NOT_RECORDED = "Any figure: nobody in the files ever has this outcome, so they may not record it."
+_NOT_RECORDED = "Nothing can be estimated: nobody in the files has this outcome. They may not record it."
 
 
 class Accuracy(Struct):
@@ -66,7 +66,7 @@ class _Subject(NamedTuple):
     groups: tuple[str, str]
     outcome: int
     was_seen: bool
-    died: bool
+    died: int
     cards: list[_Card]  # before the outcome
 
 
@@ -101,10 +101,10 @@ class Cohort:
         ]
         if before or outcome != NEVER:
             was_seen = outcome - followed.last_look <= self._outcome.days
-            self._subjects.append(_Subject(groups, outcome, was_seen, patient.died != NEVER, before))
+            self._subjects.append(_Subject(groups, outcome, was_seen, patient.died, before))
 
     def performance(self, followed_to: int) -> Performance:
-        subjects, horizon = self._subjects, self._outcome.days
+        subjects, horizon = [_until(followed_to, it) for it in self._subjects], self._outcome.days
         # Files in which nobody ever has the outcome may not record it. That is no follow-up, not a PPV of 0.
         followed_to = followed_to if self._is_recorded else ALWAYS
 
@@ -137,6 +137,12 @@ class Cohort:
         )
 
 
+def _until(end: int, it: _Subject) -> _Subject:
+    """Past the end of follow-up, the outcomes that happen to be known would flatter."""
+    it = it._replace(cards=[card for card in it.cards if card.day <= end])
+    return it if it.outcome <= end else it._replace(outcome=NEVER, was_seen=False)
+
+
 def _lead_days(subjects: Sequence[_Subject], horizon: int) -> list[int]:
     """From the first card in the horizon before each outcome."""
     leads = (
@@ -157,11 +163,10 @@ def _accuracy(name: str, patients: int, subjects: Sequence[_Subject], horizon: i
     reviews = [(it, day) for it in subjects for day in _reviews(it.cards, horizon)]
     first = np.array([day for _, day in reviews], float)
     until_outcome = np.array([it.outcome for it, _ in reviews]) - first
-    confirmed = until_outcome <= horizon
-    # Whoever has died, or had the outcome too late, is known not to have had it in time.
-    known = np.array([it.died or it.outcome != NEVER for it, _ in reviews], bool)
-    followed = np.where(confirmed, until_outcome, np.where(known, horizon, np.minimum(end - first, horizon)))
-    still_open = ~confirmed & (followed < horizon)
+    # A death settles a review too: the outcome can no longer come.
+    settled = np.minimum(np.array([min(it.outcome, it.died) for it, _ in reviews]) - first, horizon)
+    confirmed, still_open = until_outcome <= horizon, end - first < settled
+    followed = np.minimum(settled, end - first)
     ppv = UNKNOWN
     if reviews and end != ALWAYS and not (still_open.any() and end - first.min() < horizon):
         ppv = proportion(confirmed, censoring_weights(followed, still_open, np.zeros(len(reviews), np.intp)))
@@ -196,19 +201,17 @@ def _median(ordered: Sequence[int]) -> Estimate:
 
 
 def _limits(it: Accuracy, horizon: int) -> list[str]:
-    limits = []
+    limits = {}
     if not it.outcomes:
-        limits.append(f"Sensitivity and lead time: nobody had the outcome within {horizon} days of a look.")
+        limits["Sensitivity and lead time"] = f"nobody had the outcome within {horizon} days of a look"
     elif not it.warned:
-        limits.append("Lead time: no card came before an outcome.")
+        limits["Lead time"] = "no card came before an outcome"
     elif it.warned < 6:
-        limits.append("An interval for the lead time: it takes six outcomes with a card before them.")
+        limits["The lead time's interval"] = "it takes six outcomes with a card before them"
     if not it.with_cards:
-        limits.append("PPV and number needed to review: nobody had a card while free of the outcome.")
+        limits["PPV"] = "nobody had a card while free of the outcome"
     elif math.isnan(it.ppv.value):
-        limits.append(
-            f"PPV and number needed to review: the records end under {horizon} days after the first card."
-        )
+        limits["PPV"] = f"the records end less than {horizon} days after the first card"
     elif not it.confirmed:
-        limits.append("Number needed to review: the outcome followed no review.")
-    return limits
+        limits["The number needed to review"] = "no review was borne out"
+    return [f"{what} cannot be estimated: {why}." for what, why in limits.items()]

@@ -55,7 +55,7 @@ class Changes(Struct):
 
     gained: int = 0
     lost: int = 0
-    altered: int = 0  # in its headline or urgency
+    altered: int = 0  # in its words, urgency or suggestions
     patients_gained: int = 0  # who had no card from that model before
     patients_lost: int = 0
     gained_sample: list[ShownCard] = []  # with those altered, as they would be
@@ -198,17 +198,17 @@ class _Tally:
         side.sample = self._sample.cards()
 
 
+def _words(card: ShownCard) -> object:
+    return card.indicator, card.summary, card.detail, card.suggestions
+
+
 class _Changes:
     def __init__(self, sample: int) -> None:
         self._changes, self._gained, self._lost = Changes(), Sample(sample), Sample(sample)
 
     def add(self, current: Seen, other: Seen) -> None:
         old, new = ({(it.model, it.date): it for it in seen.cards} for seen in (current, other))
-        altered = [
-            it
-            for key, it in new.items()
-            if key in old and (it.summary, it.indicator) != (old[key].summary, old[key].indicator)
-        ]
+        altered = [it for key, it in new.items() if key in old and _words(it) != _words(old[key])]
         gained, lost = [new[key] for key in new.keys() - old], [old[key] for key in old.keys() - new]
         self._gained.add(gained + altered)
         self._lost.add(lost)

@@ -2,8 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ from msgspec import Struct
 from pydantic import ValidationError
 
 from cds.files.site import site_models
-from cds.runtime import quiet_rules, running
+from cds.runtime import Runtime, quiet_rules, running
 from cds.settings import Settings, load_settings
 from cds.store.record import versions
 from fhir_mappings.order_codes import OrderCode
 from hooks.quiet import Quiet
-from models.catalogue import build
+from models.catalogue import build, shipped_ids
 from models.core.errors import LabcardsError
 from models.core.model import Model
 from models.definition_file import MAX_BYTES, load_definition
@@ -34,42 +34,48 @@ class Setup(Struct):
 
 
 def choose_setups(names: Sequence[str], files: Sequence[File], against: Sequence[File]) -> list[Setup]:
-    """The site's own set-up and, with `against`, that again with some models or settings changed."""
-    settings = load_settings()
-    ids = {name.partition("@")[0] for name in names}
-    own = [_stored(it, settings) for it in names if "@" in it] + [_from_file(it) for it in files]
-    if not against:
-        return [_setup("Current", settings, ids, own)]
+    """What the site runs now and, with `against`, that again with some models or settings changed."""
+    settings, ids = load_settings(), {name.partition("@")[0] for name in names}
     changes: dict[str, Any] = {}
     trial = []
-    for item in (os.fspath(it) for it in against):
-        if (found := _settings_in(item)) is not None:
-            changes = _overlaid(changes, found)
-        else:
-            trial.append(
-                _stored(item, settings) if "@" in item and not Path(item).exists() else _from_file(item)
-            )
+    own = [_from_file(it) for it in files]
+    only_files = names and {*names} <= {it.id for it in own} and not against
+    with nullcontext() if only_files else _store(settings) as runtime:
+        live = _promoted(runtime) if runtime else []
+        own += [_stored(it, runtime) for it in names if "@" in it]
+        for item in (os.fspath(it) for it in against):
+            if (found := _settings_in(item)) is not None:
+                changes = _overlaid(changes, found)
+            elif "@" in item and not Path(item).exists():
+                trial.append(_stored(item, runtime))
+            else:
+                trial.append(_from_file(item))
     tried = {it.id for it in trial}
-    first = _setup("Current", settings, ids, own, absent=tried)
-    kept = [it for it in own if it.id not in tried]
-    name = ", ".join(str(it) if "=" in str(it) else Path(it).name for it in against)
-    second = _setup(name, _changed(settings, changes), ids | tried if ids else ids, kept + trial)
-    if (first.quiet, [it.version for it in first.models]) == (
-        second.quiet,
-        [it.version for it in second.models],
-    ):
-        raise LabcardsError(f"{name} changes no model that is replayed, and no quiet rule.")
-    return [first, second]
+    new = tried - {*shipped_ids(), *(it.id for it in live + own)}
+    setups = [_setup("Current", settings, ids and ids | tried, live, own, new)]
+    if against:
+        name = ", ".join(str(it) if "=" in str(it) else Path(it).name for it in against)
+        changed = _changed(settings, changes)
+        if overruled := changes.get("parameters", {}).keys() & {it.id for it in live + own + trial}:
+            raise LabcardsError(
+                f"`parameters` change only a shipped version, and {min(overruled)} has yours."
+            )
+        own = [it for it in own if it.id not in tried] + trial
+        setups.append(_setup(name, changed, ids and ids | tried, live, own, set()))
+        if len({(it.quiet, *(model.version for model in it.models)) for it in setups}) == 1:
+            raise LabcardsError(f"{name} changes no model that is replayed, and no quiet rule.")
+    return setups
 
 
 def _setup(
-    name: str, settings: Settings, ids: set[str], own: list[Model], absent: Iterable[str] = ()
+    name: str, settings: Settings, ids: set[str], live: list[Model], own: list[Model], absent: set[str]
 ) -> Setup:
-    """Of `absent`, the ids that only the other set-up has are passed over."""
-    if new := set(absent) - {it.id for it in site_models(own=own, settings=settings)}:
-        models = site_models(ids - new, own=own, settings=settings) if ids - new or not ids else []
-    else:
-        models = site_models(ids, own=own, settings=settings)
+    """`absent` has the ids that only the other set-up knows."""
+    replaced = {it.id for it in own}
+    live = [
+        it for it in live if it.id not in replaced and (it.id in ids or settings.modes.get(it.id) != "off")
+    ]
+    models = site_models(ids - absent, own=live + own, settings=settings) if ids - absent or not ids else []
     return Setup(name, models, quiet_rules(settings), settings.order_codes)
 
 
@@ -77,11 +83,23 @@ def _from_file(file: File) -> Model:
     return build(load_definition(Path(file)))
 
 
-def _stored(name: str, settings: Settings) -> Model:
-    model, _, version = name.partition("@")
-    if settings.database_url is None and not (settings.home / "postgres").exists():
+def _store(settings: Settings) -> AbstractContextManager[Runtime | None]:
+    """Where nothing was ever stored, no database is started."""
+    return (
+        running(settings) if settings.database_url or (settings.home / "postgres").exists() else nullcontext()
+    )
+
+
+def _promoted(runtime: Runtime) -> list[Model]:
+    with runtime.database.connection() as connection:
+        return [runtime.registry.model(it.model, it.version) for it in versions.stored(connection) if it.live]
+
+
+def _stored(name: str, runtime: Runtime | None) -> Model:
+    if runtime is None:
         raise LabcardsError(f"{name} names a stored version, and nothing is stored. Give its file instead.")
-    with running(settings) as runtime, runtime.database.connection() as connection:
+    model, _, version = name.partition("@")
+    with runtime.database.connection() as connection:
         return runtime.registry.model(model, versions.resolve(connection, model, version))
 
 

@@ -12,7 +12,7 @@ from models.estimates import Estimate
 
 _ANSWERS = {"override": "overrides each card", "accept": "accepts each card", "none": "answers no card"}
 _AMONG = {"ages": "patients of its ages", "applies": "patients to whom it applies"}
-_BURDEN = ("Cards", "A week", "Per 100 days", "Patients")
+_BURDEN = ("Cards", "A week", "Per 100 patient-days", "Patients")
 _ACCURACY = ("Patients", "Warned of", "Sensitivity", "Borne out", "PPV", "Needed to review", "Lead, days")
 
 
@@ -90,9 +90,14 @@ def compared(result: Backtest) -> Table:
 
     def row(name: str, pair: Sequence[Burden | None]) -> list[str]:
         old, new = (it or Burden(cards_per_100_patient_days=0) for it in pair)
-        rates = (f"{rate(old.cards_per_100_patient_days)} → {rate(new.cards_per_100_patient_days)}",)
-        urgent = (f"{old.cards - old.urgency['info']:,} → {new.cards - new.urgency['info']:,}",)
-        return [name, f"{old.cards:,}", f"{new.cards:,}", f"{new.cards - old.cards:+,}", *rates, *urgent]
+        return [
+            name,
+            f"{old.cards:,}",
+            f"{new.cards:,}",
+            f"{new.cards - old.cards:+,}" if new.cards != old.cards else "0",
+            " → ".join(rate(it.cards_per_100_patient_days) for it in (old, new)),
+            " → ".join(f"{it.cards - it.urgency['info']:,}" for it in (old, new)),
+        ]
 
     for id in sorted({id for side in both for id in side.models}):
         models = [side.models.get(id) for side in both]
@@ -100,7 +105,7 @@ def compared(result: Backtest) -> Table:
         for name in sorted({name for it in models if it for name in it.rules}):
             if (rules := [it and it.rules.get(name) for it in models])[0] != rules[1]:
                 rows.append(row(f"– {name}", [it or None for it in rules]))
-    header = "Cards", "Current", "Changed", "Difference", "Per 100 days", "Warnings and critical"
+    header = "Cards", "Current", "Changed", "Difference", "Per 100 patient-days", "Warnings and critical"
     return Table(header, [*rows, row("All", both)])
 
 
@@ -108,7 +113,7 @@ def changed(result: Backtest) -> str:
     if not (it := result.changes):
         return ""
     return (
-        f"Cards gained: {it.gained:,}; lost: {it.lost:,}; with another headline or urgency: {it.altered:,}. "
+        f"Cards gained: {it.gained:,}; lost: {it.lost:,}; with other words or urgency: {it.altered:,}. "
         f"Patients newly flagged: {it.patients_gained:,}; no longer flagged: {it.patients_lost:,}."
     )
 
@@ -172,10 +177,9 @@ def accuracy(found: Sequence[tuple[str, Performance]], by_rule: bool = False) ->
 
 
 def limits(found: Sequence[tuple[str, Performance]]) -> list[str]:
-    return [
-        f"Cannot be estimated{side and f' ({side.lower()})'}. {text}"
-        for side, it in found
-        for text in it.cannot_estimate
+    common = [text for text in found[0][1].cannot_estimate if text in found[-1][1].cannot_estimate]
+    return common + [
+        f"{side}: {text}" for side, it in found for text in it.cannot_estimate if text not in common
     ]
 
 

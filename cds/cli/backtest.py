@@ -54,7 +54,7 @@ def backtest(
     overwrite: Overwrite = False,
     processes: Processes = None,
 ) -> None:
-    """Replay FHIR files day by day, through the models and the quiet rules."""
+    """Replay FHIR files day by day, and count the cards."""
     prepare(output, overwrite)
     from cds.backtesting.report import render
     from cds.backtesting.run import Plan

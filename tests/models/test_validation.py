@@ -3,7 +3,7 @@ import pytest
 
 from models.core.definition import shipped_definition
 from tests.support.shared import SHARED, needs_shared
-from validation import cirrhosis, colorectal, daily_cards, hypercalcaemia, kawasaki, varices
+from validation import cirrhosis, colorectal, hypercalcaemia, kawasaki, mimic, varices
 from validation.charts import cards
 from validation.fit_cirrhosis import Cohort, censoring_weights, fit, leipzig
 
@@ -53,8 +53,8 @@ def test_the_pattern_follows_pth_in_nhanes():
 
 @needs_shared
 def test_a_clinician_who_looks_daily_gets_at_most_eight_cards_in_a_hundred_patient_days():
-    days = daily_cards.inpatient_days(DATA)
-    assert 0 < sum(it.shown for it in daily_cards.due(days)) <= 0.08 * len(days)
+    found = mimic.backtest(DATA)
+    assert (0 < found.cards_per_100_patient_days <= 8, found.repeats) == (True, 0)
 
 
 @needs_shared

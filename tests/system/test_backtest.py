@@ -86,7 +86,7 @@ def test_the_back_tests_cards_on_mimic_patients_are_the_real_hooks(site):
         assert assert_same_cards(site, id, export, lambda day, it=export: [*as_it_stood(it, iso(day))])
 
 
-def test_a_stored_version_is_compared(site):
+def test_a_stored_version_is_compared_and_a_promoted_one_is_current(site):
     ours = shipped()["hypercalcaemia"].definition.with_values({"calcium_above": 11.5}, "assumed", "Ours.")
     save_definition(ours, site.folder / "ours.json")
     site.cds("models", "add", "ours.json")
@@ -94,3 +94,6 @@ def test_a_stored_version_is_compared(site):
     found = json.loads(site.cds("backtest", export, "--against", version, "--json").stdout)
     assert (found["cards"], found["against"]["cards"]) == (2, 1)
     assert json.loads(site.cds("backtest", export, "--model", version, "--json").stdout)["cards"] == 1
+    site.sql("update model_version set promoted_at = now() where version = %s", ours.fingerprint())
+    assert json.loads(site.cds("backtest", export, "--json").stdout)["cards"] == 1
+    site.cds("models", "rollback", "hypercalcaemia")

@@ -3,6 +3,7 @@
 import json
 import math
 import stat
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -109,15 +110,24 @@ def test_a_review_that_the_records_cut_short_is_weighted():
     assert (all.reviews, all.still_open, all.ppv.value) == (5, 1, pytest.approx(7 / 15))
 
 
+def test_a_death_settles_a_review_and_later_outcomes_wait_for_the_end_of_follow_up():
+    """Aalen-Johansen: 1/5 on day 10, a death on day 20, and 3/5 * 1/3 on day 100."""
+    died = [patient("died") | {"deceasedDateTime": on(970)}, count("died", 950, 6)]
+    all = cds.backtest(clinic() + died).models["colorectal"].outcome.overall
+    assert (all.still_open, all.ppv.value) == (0, pytest.approx(2 / 5))
+    all = cds.backtest(clinic(), followed_to=on(150)).models["colorectal"].outcome.overall
+    assert (all.outcomes, all.reviews, all.still_open) == (3, 3, 2)
+
+
 def test_small_counts_say_what_cannot_be_estimated():
     found = cds.backtest(ward())
-    assert "nobody in the files ever has" in found.models["hypercalcaemia"].outcome.cannot_estimate[0]
+    assert "nobody in the files has" in found.models["hypercalcaemia"].outcome.cannot_estimate[0]
     other = [patient("other"), diagnosis("E21.0", "other", recordedDate=on(1))]
     outcome = cds.backtest(ward() + other).models["hypercalcaemia"].outcome
     assert math.isnan(outcome.overall.ppv.value)
-    assert [it.split(":")[0] for it in outcome.cannot_estimate] == [
+    assert [it.split(" cannot")[0] for it in outcome.cannot_estimate] == [
         "Sensitivity and lead time",
-        "PPV and number needed to review",
+        "PPV",
     ]
 
 
@@ -199,6 +209,12 @@ def test_two_versions_stand_side_by_side(tmp_path, capsys):
     assert found.against.models["hypercalcaemia"].version == definition.fingerprint()
     assert [it.date for it in found.changes.lost_sample] == [on(0)]
     assert cds.backtest(export, model_files=file).cards == 1
+
+
+def test_a_sites_own_model_is_compared_with_its_absence_and_takes_an_outcome():
+    file = Path(__file__).parents[2] / "system" / "released" / "linear.json"
+    found = cds.backtest(cirrhotic("ill", 9, 3, 4), models="liver", against=file, outcome="liver=death:30")
+    assert (found.models, found.against.models["liver"].outcome.horizon_days) == ({}, 30)
 
 
 @pytest.mark.parametrize(
