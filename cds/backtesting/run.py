@@ -121,7 +121,10 @@ class Plan:
             if len(sides) == 2:
                 changes.add(*patient.seen)
         if listed and unmatched == listed:
-            raise LabcardsError("None of the patients in the list of outcomes is in the FHIR data.")
+            raise LabcardsError(
+                "None of the patients in the list of outcomes is in the FHIR data. Give each one's FHIR id, "
+                "not a record number, and check that a spreadsheet has not formatted it as a number."
+            )
 
         first, last = min(days, default=ALWAYS), max(days, default=ALWAYS)
         followed_to = self._followed_to or _end_of_records(last, last_entry, job.outcomes.values())
