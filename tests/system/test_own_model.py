@@ -1,5 +1,6 @@
 """A site refits a model, runs it silently, promotes it and rolls it back, with no restart."""
 
+import json
 import re
 
 import httpx
@@ -70,7 +71,7 @@ def test_a_sites_words_and_scores_reach_hooks_pages_and_replay(tmp_path, postgre
     with deployed(tmp_path, postgres_server, redis_server, mappings=[str(tmp_path / "site.csv")]) as site:
         for file, *version in ("calcium.toml", "hypercalcaemia", "ours-1"), ("ldh.toml", "fib4", "1"):
             site.cds("models", "add", file)
-            site.cds("models", "promote", *version)
+            site.cds("models", "promote", *version, "--unscored")
 
         def both():
             cards = site.call(patient, "patient-view").json()["cards"]
@@ -88,3 +89,10 @@ def test_a_sites_words_and_scores_reach_hooks_pages_and_replay(tmp_path, postgre
             assert card["summary"] in httpx.get(card["links"][0]["url"]).text
             assert "agrees with the record" in site.cds("replay", card["uuid"]).stdout
         assert "LDH" in httpx.get(f"{site.url}/calculators/fib4").text
+
+        (tmp_path / "export.ndjson").write_text("\n".join(map(json.dumps, patient.resources)))
+        site.start("worker", "--queue", "jobs")
+        screened = site.cds("screen", "export.ndjson", "--json").stdout
+        lines = {it["model"]: it for it in map(json.loads, screened.splitlines())}
+        assert lines["fib4"]["scores"] == {"score": 6}
+        assert lines["hypercalcaemia"]["rules"][0]["summary"] == calcium["summary"]
