@@ -25,6 +25,8 @@ _CONTACT = {"follow", "followed", "followup", "fu", "futime", "risk", "survival"
     *("contact", "seen", "censor", "censored", "censoring")
 }
 _DEATH = {"death", "died", "dead", "deceased", "mortality"}
+_SYNONYMS = (_DEATH, {"bleed", "bled", "bleeding"}, {"cancer", "diagnosis", "diagnosed"})
+_OF_AN_AGE = {"over", "under", "age", "aged"}
 _NAME_IT = "--column 'HEADER=follow_up:days'"
 
 
@@ -40,8 +42,10 @@ class FollowUp:
 def span_in(text: str) -> float | None:
     """The whole days in a name such as "died_1y" or "death within a year"."""
     words = _words(text)
-    for count, unit in pairwise(words):
-        if unit in _UNITS and (number := float(count) if count[0].isdigit() else _NUMBERS.get(count)):
+    for before, (first, second) in zip(["", *words], pairwise(words), strict=False):
+        count, unit = (second, first) if first == "day" else (first, second)  # as in "dead by day 28"
+        number = float(count) if count[0].isdigit() else len(unit) > 2 and _NUMBERS.get(count)
+        if number and unit in _UNITS and before not in _OF_AN_AGE:
             return math.floor(number * _UNITS[unit]) or None
     return None
 
@@ -126,13 +130,14 @@ def _is_death(outcome: str) -> bool:
 
 def _columns(table: Table, outcome: str) -> tuple[list[str], list[str]]:
     """The headers that may time the last contact, and those that may time the outcome."""
-    own = {"event", "outcome", *_words(outcome), *(_DEATH if _is_death(outcome) else ())} - _WHEN
-    stems = {word[:3] for word in own - _FILLERS if word.isalpha()}  # "bled" is timed by days_to_bleed
+    own = {"event", "outcome", *_words(outcome)} - _WHEN - _FILLERS
+    own = own.union(*(words for words in _SYNONYMS if words & own))
+    stems = {word[:6] for word in own if word.isalpha()}  # "readmitted" is timed by readmission_date
     contact, event = [], []
     for header in table.headers:
         words = set(_words(table.meant(header)))
         rest = words - _FILLERS - _WHEN
-        about_outcome = {word for word in rest - _CONTACT if word in own or word[:3] in stems}
+        about_outcome = {word for word in rest - _CONTACT if word[:6] in stems}
         if header == table.header(outcome) or table.known(header) or rest - _CONTACT - about_outcome:
             continue
         if rest & _CONTACT:

@@ -36,7 +36,7 @@ def only(values, died):
         {"Follow-up (weeks)": [days / 7 for days in DAYS]},
         {"months of followup": [days / 30.4375 for days in DAYS]},
         {"Time (years)": [days / 365.25 for days in DAYS]},
-        {"followed_until": DATES},
+        {"followed_until": DATES, "decompensation_date": [str(START)] * 20, "outpatient_days": [1] * 20},
         {"Date of last contact": only(DATES, 0), "Date of death": only(DATES, 1)},
         {"days_followed": [400] * 8 + DAYS[8:], "days_to_death": only(DAYS, 1), "days_to_bleed": [1] * 20},
         {"follow_up_days": DAYS, "risk": [0.5] * 20, "Follow-up clinic": ["A"] * 20, "illness_day": [1] * 20},
@@ -103,7 +103,10 @@ def test_with_no_horizon_follow_up_is_not_passed_over_in_silence():
         ("Risk of death within a year", 365),
         ("mortality30d", 30),
         ("6-week bleed", 42),
+        ("dead by day 28", 28),
         ("type 2 diabetes", None),
+        ("a D-dimer", None),
+        ("sepsis under 5 years", None),
     ],
 )
 def test_a_time_in_a_name(text, days):
