@@ -115,7 +115,8 @@ def _agreement(runtime: "Runtime", connection: "Connection", model: str, version
         role = "live" if runtime.settings.modes.get(model, "on") == "on" else "current"
         agreed = sum(it.charts for it in rows if it.result == it.other_result)
         total = sum(it.charts for it in rows)
-        yield f"{model} {version}: the same result as {role} on {agreed} of {total} charts ({role} is {current})"
+        same = f"the same result as {role} on {agreed} of {total} charts"
+        yield f"{model} {version}: {same} ({role} is {current})"
         yield f"  {role:<20}{'this version':<20}{'charts':>8}"
         yield from (f"  {it.other_result:<20}{it.result:<20}{it.charts:>8}" for it in rows)
         advised, before = sum(it.advised for it in rows), sum(it.other_advised for it in rows)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from models.core.model import Model
 from models.core.phrases import in_sentence
 from models.core.vocabulary import ANALYTES
@@ -13,9 +15,8 @@ _RISK = "= 1 ÷ (1 + exp(−log-odds))"
 
 def equation(model: Model) -> list[str]:
     """Empty for a kind that has no closed form. Its model card gives the method."""
-    values = {name: parameter.value for name, parameter in model.graded.items()}
     write = _KINDS.get(model.definition.kind)
-    return write(values) if write else []
+    return write(msgspec.to_builtins(vars(model)["p"])) if write else []
 
 
 def leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
@@ -63,15 +64,18 @@ def _linear(p: Values) -> list[str]:
 
 
 def _formula(p: Values) -> list[str]:
-    points = p.get("points", {})
-    parts = [p["formula"]] * ("formula" in p) + ["the points below"] * bool(points)
+    points = p["points"]
+    formula = f"({p['formula']})" if points else p["formula"]
+    parts = [formula] * (p["formula"] != "0") + ["the points below"] * bool(points)
     lines = [f"{p['name']} = {' + '.join(parts)}"]
     for name, bands in points.items():
-        said = ", ".join(map(_band, bands)) if isinstance(bands, list) else f"{bands:g} where it holds"
+        said = (
+            ", ".join(map(_band, bands)) if isinstance(bands, list | tuple) else f"{bands:g} where it holds"
+        )
         lines.append(f"Points for {name}: {said}")
     units = {name: it if isinstance(it, str) else it.get("unit") for name, it in p["inputs"].items()}
     lines.append(f"Inputs: {', '.join(f'{name} [{unit}]' if unit else name for name, unit in units.items())}")
-    return lines + [f"Risk = 1 ÷ (1 + exp(−{p['name']}))"] * (p.get("link") == "logistic")
+    return lines + [f"Risk = 1 ÷ (1 + exp(−{p['name']}))"] * (p["link"] == "logistic")
 
 
 def _band(band: Values) -> str:
@@ -116,7 +120,7 @@ def _kawasaki(p: Values) -> list[str]:
             f"{score.capitalize()} = {_sum((weight, named(name)) for name, weight in weights.items())}"
             for score, weights in p["weights"].items()
         ),
-        "A sign is 1 where it is present, and otherwise 0.",
+        "A sign or fever is 1 where it is present, and otherwise 0. Neutrophils are the segmented ones.",
     ]
 
 

@@ -126,7 +126,8 @@ class Table:
 
     def known(self, header: str) -> str | None:
         """The analyte, finding, age or sex that a column holds, if any."""
-        return _NAMES.get(column_key(split_unit(self._meant[header])[0]))
+        key = column_key(split_unit(self._meant[header])[0])
+        return key if key in ANALYTES else _NAMES.get(key)  # a site's own analytes come after _NAMES
 
     def meaning(self, name: str) -> ColumnMeaning:
         """Refuses to assume a unit: a number in another one looks just as good."""

@@ -85,7 +85,7 @@ def test_from_a_silent_run_to_a_promotion(site):
 
 
 def test_a_chart_that_one_version_was_not_running_for_is_not_one_that_it_did_not_apply_to(site):
-    older = shipped_definition("hypercalcaemia").with_values({"adult_from": 70}, "assumed", "A test.")
+    older = shipped_definition("hypercalcaemia").with_values({"adult_from": 30}, "assumed", "A test.")
     save_definition(replace(older, version="older"), "older.json")
     site.cds("models", "add", "older.json")
 
@@ -95,7 +95,7 @@ def test_a_chart_that_one_version_was_not_running_for_is_not_one_that_it_did_not
         screen(site, "one.ndjson")
 
     calcium("both", "1940-01-01")
-    calcium("too-young-for-one", "1980-01-01")
+    calcium("too-young-for-one", "2001-01-01")
     site.cds("models", "retire", "hypercalcaemia", "older")
     calcium("meanwhile", "1940-01-01")
     site.sql("update model_version set silent = true where version like 'older%'")

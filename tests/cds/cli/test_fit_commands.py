@@ -213,3 +213,14 @@ def test_each_predictor_alone_has_its_odds_ratio(run):
     alone = run("fit logistic t.csv --outcome y --method stepwise").partition("Each term alone")[2]
     # 20 × 20 ÷ (10 × 10), and Woolf's interval: exp(± 1.96 √0.3) times that.
     assert re.match(r".*\nx +4 \(1.367 to 11.7\)", alone)
+
+
+def test_a_threshold_in_another_unit_is_in_ours_in_the_equation(run):
+    Path("m.toml").write_text(
+        'based_on = "cirrhosis"\nversion = "si"\nparameters.meld.creatinine_cap = "265.26 umol/L"\n'
+    )
+    rows = "".join(f"50,1,{1 + n},1,1,{n > 3}\n" for n in range(8))
+    Path("t.csv").write_text(f"age,cirrhosis,inr,bilirubin (mg/dL),creatinine (mg/dL),y\n{rows}")
+    v = json.loads(run("validate t.csv --outcome y --model m.toml --against cirrhosis --json"))
+    assert "Creatinine is at most 3.00" in v["equation"][1]
+    assert list(v["comparison"]["changes"]) == ["meld creatinine_cap"]
