@@ -168,7 +168,9 @@ def _accuracy(name: str, patients: int, subjects: Sequence[_Subject], horizon: i
     confirmed, still_open = until_outcome <= horizon, end - first < settled
     followed = np.minimum(settled, end - first)
     ppv = UNKNOWN
-    if reviews and end != ALWAYS and not (still_open.any() and end - first.min() < horizon):
+    # An open review needs another to stand in for it: one that ran its whole course with no outcome.
+    can_weigh = not still_open.any() or (~confirmed & (followed == horizon)).any()
+    if reviews and end != ALWAYS and can_weigh:
         ppv = proportion(confirmed, censoring_weights(followed, still_open, np.zeros(len(reviews), np.intp)))
     leads, outcomes = _lead_days(subjects, horizon), sum(it.was_seen for it in subjects)
     return Accuracy(
@@ -211,7 +213,7 @@ def _limits(it: Accuracy, horizon: int) -> list[str]:
     if not it.with_cards:
         limits["PPV"] = "nobody had a card while free of the outcome"
     elif math.isnan(it.ppv.value):
-        limits["PPV"] = f"the records end less than {horizon} days after the first card"
+        limits["PPV"] = f"some reviews are open, and none has run its {horizon} days without the outcome"
     elif not it.confirmed:
         limits["The number needed to review"] = "no review was borne out"
     return [f"{what} cannot be estimated: {why}." for what, why in limits.items()]

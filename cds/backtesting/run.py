@@ -135,6 +135,8 @@ class Plan:
         if days:
             result.first_day, result.last_day, result.followed_to = iso(first), iso(last), iso(followed_to)
         result.notes = [f"{words}: {doubts[doubt]:,}." for doubt, words in _DOUBTS.items() if doubts[doubt]]
+        if unnamed := sorted({it.id for setup in job.setups for it in setup.models} - job.outcomes.keys()):
+            result.notes.append(f"No outcome was named for {', '.join(unnamed)}, so only cards are counted.")
         if unmatched:
             result.notes.append(f"Listed patients who are not in the files: {len(unmatched):,}.")
         return result

@@ -215,6 +215,18 @@ def test_a_sites_own_model_is_compared_with_its_absence_and_takes_an_outcome():
     file = Path(__file__).parents[2] / "system" / "released" / "linear.json"
     found = cds.backtest(cirrhotic("ill", 9, 3, 4), models="liver", against=file, outcome="liver=death:30")
     assert (found.models, found.against.models["liver"].outcome.horizon_days) == ({}, 30)
+    assert cds.backtest(ward(), model_files=file).notes[-1].startswith("No outcome was named for liver")
+
+
+def test_a_sites_own_words_alter_a_card(tmp_path):
+    ours = """
+        based_on = "hypercalcaemia"
+        version = "ours"
+        rules.severe.points = ["Call the registrar."]
+    """
+    changes = cds.backtest(ward(), against=saved(tmp_path, ours.encode(), "ours.toml")).changes
+    assert (changes.gained, changes.lost, changes.altered) == (0, 0, 1)
+    assert "Call the registrar." in changes.gained_sample[0].detail
 
 
 @pytest.mark.parametrize(
