@@ -37,7 +37,7 @@ def section(data: Path) -> str:
 `cds backtest` on the {result.patients} MIMIC-IV demo patients, over their {result.patient_days:,} days with a
 result or in hospital. One clinician who looked on each, and overrode each card as already known, would get
 {result.cards} cards: **{result.cards_per_100_patient_days:.1f} per 100 patient-days**.
-"Held back" counts days with advice and no card, and `unchecked` is one card for several models.
+"Held back" counts days with advice and no card.
 
 {burden}
 

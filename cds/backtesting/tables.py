@@ -172,7 +172,7 @@ def accuracy(found: Sequence[tuple[str, Performance]], by_rule: bool = False) ->
         for one in it.rules if by_rule else (it.overall, it.urgent, *it.groups):
             rows.setdefault(one.name, []).append(accuracy_row(one.name + (side and f", {side.lower()}"), one))
     return Table(
-        ("Leading rule" if by_rule else "", *_ACCURACY), [it for some in rows.values() for it in some]
+        ("Leading rule" if by_rule else "Group", *_ACCURACY), [it for some in rows.values() for it in some]
     )
 
 
