@@ -17,7 +17,7 @@ from cds.stack import Postgres
 from cds.store.record.links import LINK_SECONDS, Links
 from harness.deployment import local_link_in
 from hooks.cards import literal
-from tests.cds.pages.documents import Document, link_of
+from tests.cds.pages.documents import Document, excel_rows, link_of
 from tests.cds.pages.listings import put_on_worklist
 from tests.support.deployment import Deployment, deployed, made_up
 from tests.support.servers import wait_for
@@ -361,6 +361,13 @@ def test_a_finding_saved_on_an_old_entry_leaves_its_date_and_scores(service, tmp
     row = Document(service.http.get("/worklist")).send(service.http, patient=patient.id).text
     assert "Assessed 2 years ago" in row
     assert "Findings were entered since" in row
+
+
+def test_the_excel_file_of_the_command_is_private(service, tmp_path):
+    put_on_worklist(service, made_up("cirrhosis", id="000123"), "cirrhosis")
+    service.cds("worklist", "--excel", path := tmp_path / "list.xlsx")
+    assert "000123" in [it["patient"] for it in excel_rows(path.read_bytes())]
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_restart_keeps_unread_units_and_hides_a_model_now_silent(tmp_path, postgres_server, redis_server):

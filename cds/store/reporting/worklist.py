@@ -302,8 +302,7 @@ def put(connection: Connection, listings: Sequence[Listing]) -> None:
 
 def _severity(listing: Listing) -> int:
     """The worst of its measures. Or MELD 40 would sink below 35 when a kidney injury leads its advice."""
-    least = min(URGENCY.get(listing.level, 0), URGENCY["warning"])
-    measured = (it for it in listing.concerns if it.worse_by and URGENCY[it.urgency] >= least)
+    measured = (it for it in listing.concerns if it.worse_by)
     return max([listing.severity, *(Advice("", it.urgency, (it,)).severity for it in measured)])
 
 
