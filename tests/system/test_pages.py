@@ -424,7 +424,7 @@ def test_a_sites_own_model_gets_every_page_and_a_database_fault_gets_a_503(tmp_p
                 (tmp_path / "kidney.toml").write_text(LINEAR.format(version=version, intercept=intercept))
                 site.cds("models", "add", "kidney.toml")
             assert http.get("/calculators/kidney").status_code == 404
-            site.cds("models", "promote", "kidney", "1")
+            site.cds("models", "promote", "kidney", "1", "--unscored")
             wait_for(lambda: http.get("/calculators/kidney").is_success)
             assert "Risk 50%" in calculate(site, "kidney", age="60", creatinine="1.5").text
             page = opened(site, made_up("cirrhosis"), "kidney")
