@@ -6,7 +6,8 @@ import os
 import re
 import zoneinfo
 from collections.abc import Iterator, Set
-from typing import Literal, NamedTuple, cast
+from contextlib import suppress
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 import psycopg
@@ -15,6 +16,7 @@ import redis
 from cds.fhir_client.client import FhirClient
 from cds.fhir_client.connections import Connections
 from cds.fhir_client.fetch_chart import fetch_chart
+from cds.fhir_client.hiding import Hidden, Hiding
 from cds.hook_service.auth import fetch_keys
 from cds.runtime import Runtime
 from cds.scoring.active import ActiveModels
@@ -22,12 +24,12 @@ from cds.server.guards import check_modes
 from cds.settings import Client, Settings
 from cds.store import schema
 from cds.store.database import CLOCK_SKEW, check_writable, is_pooled
+from cds.store.hidden_results import hidden_by_server, note_hidden
 from cds.store.reporting.search_gaps import recent_gaps
 from cds.urls import secure_url
 from cds.vendors import epic_order_codes, registration, uncoded_orders
 from cds.worker.app import QUEUES, answering
 from fhir_mappings.as_of import AsOf
-from fhir_mappings.reader import Reader
 from fhir_mappings.resources import Resource
 from fhir_mappings.searches import Search
 from hooks.cards import UNCHECKED_TOPIC
@@ -132,11 +134,7 @@ async def check_fhir_server(
             ]
             if checks[-len(active.searches) - 1].verdict == "ok":
                 checks.append(await _check_hook(client, active, runtime, patient, now))
-                checks += (
-                    []
-                    if active.always_wide
-                    else await _check_wide(client, active, runtime.reader, patient, now)
-                )
+                checks += await _check_hiding(client, active, runtime, patient, now)
     return checks
 
 
@@ -212,33 +210,34 @@ async def _check_hook(
     return Check("ok", "A hook with no prefetch", took)
 
 
-async def _check_wide(
-    client: FhirClient, active: ActiveModels, reader: Reader, patient: str, now: float
+async def _check_hiding(
+    client: FhirClient, active: ActiveModels, runtime: Runtime, patient: str, now: float
 ) -> list[Check]:
-    """Whether a job, which searches more widely, would read other results than a hook."""
-    deadline = asyncio.get_running_loop().time() + 6 * SECONDS
-    hook, job = [
-        (
-            await fetch_chart(
-                reader, active, client.get, client.base, patient, AsOf(now, live=True), deadline, {}, reach
-            )
-        )[0]
-        for reach in cast(tuple[Literal["whole", "wide"], ...], ("whole", "wide"))
-    ]
-    if differing := sorted(
-        it for it in hook.results | job.results if hook.results.get(it) != job.results.get(it)
-    ):
-        advice = "Map their codes (`cds chart --summary`), or set `wide_searches`."
-        return [
-            Check("FIX", "Results", f"Searches by code miss some of these: {', '.join(differing)}. {advice}")
-        ]
-    return []
+    """Search as widely as a job would, and let hooks know what that finds."""
+    deadline, hiding = asyncio.get_running_loop().time() + 6 * SECONDS, Hiding()
+    as_of = AsOf(now, live=True)
+    await fetch_chart(
+        runtime.reader, active, client.get, client.base, patient, as_of, deadline, {}, "wide", hiding
+    )
+    with suppress(psycopg.Error), runtime.database.connection() as connection:  # it has a check of its own
+        note_hidden(connection, client.base, hiding.seen)
+    return _hidden(client.base, hiding.seen)
+
+
+def _hidden(server: str, hidden: Set[Hidden]) -> list[Check]:
+    if not hidden:
+        return []
+    listed = ", ".join(f"{name or 'reports entered in error'} (`{place}`)" for place, name in sorted(hidden))
+    advice = "Hooks now search for them too, which is slower. Map any codes (`cds chart --summary`)."
+    return [Check("note", server, f"Searches by code miss some of these: {listed}. {advice}")]
 
 
 def check_gaps(runtime: Runtime) -> Iterator[Check]:
     with runtime.database.connection() as connection:
         for gap in recent_gaps(connection, 1):
             yield Check("note", f"Search {gap.search}", f"On {gap.seen:,} hook calls, {gap.cause}.")
+        for server, hidden in sorted(hidden_by_server(connection).items()):
+            yield from _hidden(server, hidden)
 
 
 def check_outside(

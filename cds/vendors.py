@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cds.settings import Settings
 from fhir_mappings.searches import Search
 from fhir_mappings.shipped import rows
-from hooks.discovery import SERVICES, readable, scopes
+from hooks.discovery import SERVICES, scopes, searched_types
 from hooks.feedback import REASONS
 from hooks.trust import ALGORITHMS
 from models.core.model import Model
@@ -15,9 +15,15 @@ from models.core.vocabulary import ANALYTES, ORDERS
 
 _PREFERENCE_LIST = "urn:com.epic.cdshooks.action.code.system.preference-list-item"
 _EPIC_READS = {
-    "Patient": ["Read"],
-    "Medication": ["Read"],
-    "Observation": ["Search (Labs)", "Search (Vitals)"],
+    "Patient": ["Read (Demographics)"],
+    "Medication": ["Read (Organization Med List)"],
+    "MedicationRequest": ["Search (Signed Medication Order)"],
+    "DiagnosticReport": ["Search (Results)"],
+    "Encounter": ["Search (Patient Chart)"],
+    "Observation": ["Search (Labs)", "Search (Vital Signs)"],
+    "Procedure": ["Search (Orders)", "Search (Surgeries)"],
+    "QuestionnaireResponse": ["Search (Patient-Entered Questionnaires)"],
+    "ServiceRequest": ["Search (Orders)"],
     "Condition": ["Search (Problems)", "Search (Encounter Diagnosis)"],
 }
 # To be sent `draftOrders`, to suggest an order, and to offer to remove a drug.
@@ -71,7 +77,7 @@ def registration(
 
 
 def _scopes(vendor: str | None, searches: Sequence[Search]) -> list[str]:
-    types = readable({"Patient", *(it.resource_type for it in searches)})
+    types = searched_types(searches)
     if vendor == "epic":
         reads = [f"{name}.{api} (R4)" for name in types for api in _EPIC_READS.get(name, ["Search"])]
         return reads + [f"CDS Hooks {api} (Unsigned Order) (R4)" for api in _EPIC_DRAFTS]

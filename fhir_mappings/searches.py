@@ -24,6 +24,7 @@ _FINDINGS_PANEL = "examination"
 _BEDSIDE = (_FINDINGS_PANEL, "temperature", "circulation")
 _UNUSUAL = "local"
 COMPONENTS = "components"
+LABORATORY, REPORTS, IDENTIFIER = HIDING_PLACES = "laboratory", "reports", "identifier"
 BY_IDENTIFIER = "subject:identifier"
 # US Core lets a server insist on this parameter. These are all but `proposal` and `option`.
 _INTENTS = "order,plan,original-order,reflex-order,filler-order,instance-order"
@@ -31,7 +32,19 @@ _INTENTS = "order,plan,original-order,reflex-order,filler-order,instance-order"
 _DATE_PARAMETERS = {"Observation": "date", "Encounter": "date", "QuestionnaireResponse": "authored"}
 _DATE_PARAMETERS |= {"ServiceRequest": "authored", "MedicationAdministration": "effective-time"}
 _STATUSES = {"ServiceRequest": "active,completed"}
-_MOST_PARTS = 6  # of a long search
+# A ward repeats these daily, so each gets a search of its own when a long one is divided.
+_DAILY = (
+    "calcium_total",
+    "albumin",
+    "haemoglobin",
+    "mcv",
+    "platelets",
+    "creatinine",
+    "sodium",
+    "temperature",
+)
+# A long search is also cut at these ages, in days. Results are densest near today.
+_CUTS_BY_CODE, _CUTS_OF_ALL = (365,), (7, 30, 90, 365)
 _LATELY_DAYS = 31  # an order for a medicine that is no longer active matters only if it is this recent
 _SHORT_DAYS = 200  # results with windows up to this are searched for apart from those with longer ones
 
@@ -46,9 +59,11 @@ class Search(Struct, frozen=True):
     days: float | None  # the longest of their windows; None for all time
     date_parameter: str | None
     essential: frozenset[str]  # of `names`, those that are unavailable if it fails
-    # It only adds to the others. Some servers refuse it, or ignore its parameters, and that is no gap.
+    # It only adds to the others. Some servers refuse it, or ignore its parameters, and that hides no card.
     optional: bool = False
     codes: Mapping[str, Set[str]] = {}  # of a search by code: each token, and the names that it supplies
+    until_days: float = 0  # it leaves results newer than this to another search
+    sample_pages: int = 0  # where it only looks for what a server hides: how many pages it reads
 
     def could_find(self, resource: Resource) -> bool:
         """False for what shows that the server has ignored a parameter."""
@@ -110,7 +125,7 @@ def searches(
         for key, batch in _batches(panel, codes):
             if supplies := windows.keys() & set().union(*batch.values()):
                 found.append(search(key, "Observation", {"code": ",".join(batch)}, supplies, batch))
-    measured = [it for it in every if it in ANALYTES and ANALYTES[it].panel not in _BEDSIDE]
+    measured = [it for it in every if is_laboratory(it)]
     parts = _tokens(measured, terminology, local=False) | _tokens(measured, terminology, local=True)
     for key, batch in _batches(
         COMPONENTS, {code: names for code, names in parts.items() if not code.isdigit()}
@@ -152,12 +167,25 @@ def narrowed(asked: Sequence[Search], days: Mapping[str, float] | None) -> Itera
 
 
 def divided(search: Search, days: Mapping[str, float] | None) -> list[Search]:
-    """A search by code as several that can run at once, since its pages can only come one after another."""
-    kinds = sorted({min(names) for names in search.codes.values()})
-    parts: dict[int, dict[str, Set[str]]] = defaultdict(dict)
+    """A long search as several that can run at once, by test and by date.
+
+    Pages can only come one after another, and HAPI takes half a second over the second.
+    """
+    if not search.codes:
+        return _by_date(search, _CUTS_OF_ALL) if search.key == LABORATORY else []
+    parts: dict[str, dict[str, Set[str]]] = defaultdict(dict)
     for token, names in search.codes.items():
-        parts[kinds.index(min(names)) % _MOST_PARTS][token] = names
-    return [_by_code(min(search.parameters), it, days, search.optional) for it in parts.values()]
+        parts[min(names) if len(names) == 1 and min(names) in _DAILY else ""][token] = names
+    by_test = (_by_code(min(search.parameters), it, days, search.optional) for it in parts.values())
+    return [part for it in by_test for part in _by_date(it, _CUTS_BY_CODE)]
+
+
+def _by_date(search: Search, cuts: Sequence[float]) -> list[Search]:
+    ages = [0, *(it for it in cuts if search.days is not None and 1.5 * it < search.days)]
+    return [
+        replace(search, until_days=newest, days=oldest)
+        for newest, oldest in zip(ages, [*ages[1:], search.days], strict=True)
+    ]
 
 
 def _by_code(
@@ -182,11 +210,15 @@ def wide_searches(usual: Sequence[Search]) -> list[Search]:
     return [
         Search(key, kind, parameters, names, days, "date", frozenset(), True)
         for key, kind, parameters in (
-            ("laboratory", "Observation", {"category": "laboratory"}),
-            ("reports", "DiagnosticReport", {"category": "LAB"}),
+            (LABORATORY, "Observation", {"category": "laboratory"}),
+            (REPORTS, "DiagnosticReport", {"category": "LAB"}),
         )
         if names
     ]
+
+
+def is_laboratory(name: str) -> bool:
+    return name in ANALYTES and ANALYTES[name].panel not in _BEDSIDE
 
 
 def _tokens(names: Iterable[str], terminology: Terminology, local: bool) -> dict[str, set[str]]:

@@ -21,11 +21,11 @@ _MOMENTS = {
 SERVICES = {f"labs-{hook}": hook for hook in _MOMENTS}
 
 
-def search_url(search: Search, patient: str, extra: Mapping[str, str] | None = None) -> str:
+def search_url(search: Search, patient: str, extra: Mapping[str, Sequence[str]] | None = None) -> str:
     """`patient` is already fit for a URL. Some servers refuse a bare `|`, so that is encoded."""
     parameters = {**search.parameters, **(extra or {}), "_count": PAGE_SIZE}
     whose = "" if BY_IDENTIFIER in parameters else f"patient={patient}&"
-    return f"{search.resource_type}?{whose}{urlencode(parameters, safe=',:/', quote_via=quote)}"
+    return f"{search.resource_type}?{whose}{urlencode(parameters, True, safe=',:/', quote_via=quote)}"
 
 
 def templates(searches: Sequence[Search], dated: bool = False) -> dict[str, str]:
@@ -38,7 +38,12 @@ def templates(searches: Sequence[Search], dated: bool = False) -> dict[str, str]
 
 
 def scopes(searches: Sequence[Search]) -> list[str]:
-    return [f"user/{name}.read" for name in readable({"Patient", *(it.resource_type for it in searches)})]
+    return [f"user/{name}.read" for name in searched_types(searches)]
+
+
+def searched_types(searches: Sequence[Search]) -> list[str]:
+    """All that a hook may read. Some servers keep results inside reports."""
+    return readable({"Patient", "DiagnosticReport", *(it.resource_type for it in searches)})
 
 
 def readable(types: Collection[str]) -> list[str]:

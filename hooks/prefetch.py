@@ -8,15 +8,15 @@ https://cds-hooks.hl7.org/2.0/#providing-fhir-resources-to-a-cds-service
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from datetime import UTC, date, datetime
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from fhir_mappings.resources import Resource, flatten
-from fhir_mappings.searches import COMPONENTS, Search, divided, narrowed
-from hooks.discovery import PATIENT_KEY, search_url
+from fhir_mappings.searches import COMPONENTS, HIDING_PLACES, LABORATORY, Search, divided, narrowed
+from hooks.discovery import PAGE_SIZE, PATIENT_KEY, search_url
 from hooks.wire import Refusal
 from hooks.withheld import UNNAMED, withheld_parts
 from models.core.chart import DAY
@@ -69,6 +69,11 @@ class Matches:
     def ended(self) -> bool:
         return self.next is None and len(self.resources) >= self.total
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the server has said that at most one more page follows."""
+        return 0 < self.total <= 2 * len(self.resources)
+
     async def finish(self, get: Get, max_pages: int = MAX_PAGES) -> None:
         for _ in range(max_pages):
             if self.next is None:
@@ -80,11 +85,15 @@ class Matches:
 
 def dated_url(search: Search, patient: str, now: float) -> str:
     """Unlike a template, our own search can leave out what is too old to matter."""
-    bound = {}
-    if search.days is not None and search.date_parameter:
-        since = datetime.fromtimestamp(now - (search.days + 2) * DAY, UTC)  # the server's day may not be ours
-        bound[search.date_parameter] = f"ge{since.date()}"
-    return search_url(search, quote(patient, safe=""), bound)
+
+    def day(ago: float) -> date:
+        return datetime.fromtimestamp(now - (ago + 2) * DAY, UTC).date()  # the server's day may not be ours
+
+    bounds = [] if search.days is None else [f"ge{day(search.days)}"]
+    if search.until_days:  # a day over, since servers differ on which side a day's own results fall
+        bounds.append(f"le{day(search.until_days)}")
+    dated = {search.date_parameter: bounds} if search.date_parameter else {}
+    return search_url(search, quote(patient, safe=""), dated)
 
 
 async def find_patient(
@@ -126,7 +135,10 @@ class Gathered:
         self.causes: dict[str, str] = {}  # of each gap, by its search's key
         self._has_answers = False  # the client or the server has answered some search
         self.lacking: dict[str, Search] = {}  # each kept to the names that it has yet to supply
+        self.by_place: dict[str, list[Resource]] = {}  # what came from where servers hide results
+        self.is_sampled = False  # a sample had some results, and all that its search finds
         self._next: dict[str, Matches] = {}
+        self._long: set[str] = set()  # the names whose prefetch has further pages
         for search in searches:
             page = prefetch.get(search.key)
             if search.key in prefetch and (page is None or _is_empty(page)):
@@ -137,11 +149,17 @@ class Gathered:
                 self._take(matches, [search], None)
                 if not matches.ended:
                     self.lacking[search.key] = search
-                    if matches.next and not (search.codes and matches.total > 2 * len(matches.resources)):
+                    self._long |= search.names
+                    seems_long = matches.total or len(matches.resources) >= PAGE_SIZE
+                    has_shorter_way = search.date_parameter == "date" and seems_long and not matches.is_short
+                    if matches.next and not has_shorter_way:
                         self._next[search.key] = matches
             # A client that sends the other keys has tried the components, or its server refuses them.
             elif search.key not in accepted and not (search.key.startswith(COMPONENTS) and len(prefetch) > 1):
                 self.lacking[search.key] = search
+
+    def add(self, searches: Iterable[Search]) -> None:
+        self.lacking |= {it.key: it for it in searches if it.key not in self._accepted}
 
     @property
     def failure(self) -> str:
@@ -150,8 +168,8 @@ class Gathered:
 
     async def fetch(
         self, wanted: Wanted, days: Mapping[str, float] | None, get: Get, now: float, deadline: float
-    ) -> None:
-        """All at once, what each search lacks of the names that are wanted from it."""
+    ) -> bool:
+        """All at once, what each search lacks of the names that are wanted from it. False if nothing."""
         asked = [replace(it, names=names) for it in self.lacking.values() if (names := it.names & wanted(it))]
         if linked := [it for it in asked if it.key in self._next]:
             await asyncio.gather(*(self._follow(it, get, deadline) for it in linked))
@@ -166,18 +184,18 @@ class Gathered:
         async def run(search: Search, may_divide: bool = True) -> None:
             url = dated_url(search, self._patient, now)
             matches = Matches(search, url)
-            parts = divided(search, days) if may_divide else []
-            cause = await _finish(matches, get, deadline, 1 if parts[1:] else MAX_PAGES)
-            if parts[1:] and matches.next not in (None, url):  # the first page came, and is not the last
-                if not 0 < matches.total <= 2 * len(matches.resources):
+            cause = await _finish(matches, get, deadline, search.sample_pages or 1)
+            if search.sample_pages:
+                self.is_sampled |= search.key == LABORATORY and bool(matches.resources) and not cause
+            elif matches.next not in (None, url):  # the first page came, and is not the last
+                if may_divide and not matches.is_short and await in_parts(search):
                     self._take(matches, [], None)
-                    await asyncio.gather(*(run(it, may_divide=False) for it in parts))
                     return
                 cause = await _finish(matches, get, deadline)
             served = [
                 replace(it, names=it.names & search.names)
                 for it in asked
-                if (it.resource_type, it.optional) == (search.resource_type, search.optional)
+                if (it.codes and it.optional == search.optional if search.codes else it.key == search.key)
                 and it.names & search.names
             ]
             if cause == "HTTP 400" and not (search.codes or search.optional):
@@ -189,19 +207,33 @@ class Gathered:
                 cause = await _finish(matches, get, deadline)
             self._take(matches, served, cause)
 
-        await asyncio.gather(*map(run, narrowed(asked, days)))
+        async def in_parts(search: Search) -> bool:
+            if (parts := divided(search, days))[1:]:
+                await asyncio.gather(*(run(it, may_divide=False) for it in parts))
+            return bool(parts[1:])
+
+        async def start(search: Search) -> None:
+            # A prefetch with further pages has already shown that one search will not do.
+            is_long = search.codes and not search.optional and not self._long.isdisjoint(search.names)
+            if not (is_long and await in_parts(search)):
+                await run(search)
+
+        await asyncio.gather(*map(start, narrowed(asked, days)))
+        return bool(asked or linked)
 
     async def _follow(self, search: Search, get: Get, deadline: float) -> None:
         """A search by code gets one more page. After that, a dated search of our own is the shorter way."""
         matches = self._next.pop(search.key)
         had = len(matches.resources)
         if await _finish(matches, get, deadline, 1 if search.codes else MAX_PAGES) is None:
-            del self.lacking[search.key]
+            self.lacking.pop(search.key, None)
         del matches.resources[:had]
         self._take(matches, [search], None)
 
     def _take(self, matches: Matches, served: Sequence[Search], failure: str | None) -> None:
         self.resources += matches.resources
+        if matches.search and (place := matches.search.key.rstrip("0123456789")) in HIDING_PLACES:
+            self.by_place.setdefault(place, []).extend(matches.resources)
         withheld = ", ".join(sorted(matches.withheld - self._accepted))
         for search in served:
             if not search.optional:
@@ -209,6 +241,14 @@ class Gathered:
                 if failure or withheld:
                     self.causes[search.key] = failure or f"the server withheld {withheld}"
                     self.unavailable |= search.essential & search.names
+            elif failure and search.essential:  # the server is known to hide results there
+                self.causes[search.key] = failure
+                if not _is_refusal(failure):  # which is the same for every patient
+                    self.unavailable |= search.essential
+
+
+def _is_refusal(cause: str) -> bool:
+    return cause in ("HTTP 400", "HTTP 403", "HTTP 404") or "`fhirServer`" in cause
 
 
 def _is_empty(page: Resource) -> bool:

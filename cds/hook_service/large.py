@@ -15,6 +15,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from cds.fhir_client.connections import Allowance
+from cds.fhir_client.hiding import Hidden
 from cds.files.workers import process_pool, with_job
 from cds.hook_service.admission import OVERLOADED
 from cds.hook_service.failover import Down
@@ -47,6 +48,16 @@ class _Sent(Struct):
     own_url: str
     versions: list[ActiveVersion]
     patients_with_entries: set[tuple[str, str]]
+    hidden: dict[str, frozenset[Hidden]]  # by server
+
+
+class _Noted(Struct):
+    """What a call adds to the web process's own tallies."""
+
+    counts: Counts
+    unmapped: Unmapped
+    gaps: Counter[tuple[str, str]]
+    hidden: dict[str, set[Hidden]]
 
 
 class _Scorer:
@@ -64,6 +75,8 @@ class _Scorer:
         service.active = service.runtime.registry.of(sent.versions)
         service.patients_with_entries = sent.patients_with_entries
         service.metrics, service.gaps = Metrics(), Counter()
+        for server, hiding in service.hidings.by_server.items():
+            hiding.known, hiding.seen = sent.hidden[server], set()
         request, loop = read_request(sent.body, sent.hook), self._loop
         deadline = loop.time() + service.seconds
         call = loop.run_until_complete(
@@ -72,13 +85,16 @@ class _Scorer:
         self._calls = [call] if call else []
         return {it.id: (it.server, it.chart.patient, it.user) for it in self._calls}
 
-    def score(
-        self, history: History
-    ) -> tuple[list[bytes], bytes, Counts, Unmapped, Counter[tuple[str, str]]]:
+    def score(self, history: History) -> tuple[list[bytes], bytes, _Noted]:
         service, calls, self._calls = self._service, self._calls, []
         bodies, batch = respond(service.runtime, calls, history, "inline")
         service.metrics.assessments.labels("inline").inc(sum(len(call.versions) for call in calls))
-        return bodies, batch, service.metrics.counts(), service.reader.take_unmapped(), service.gaps
+        hidden = {server: it.seen for server, it in service.hidings.by_server.items()}
+        return (
+            bodies,
+            batch,
+            _Noted(service.metrics.counts(), service.reader.take_unmapped(), service.gaps, hidden),
+        )
 
     def start(self, versions: list[ActiveVersion]) -> None:
         if not self._started:
@@ -114,7 +130,8 @@ class LargeCalls:
         try:
             async with self._turn:
                 versions, typed = list(self._service.active.models), set(self._service.patients_with_entries)
-                return await self._answer(_Sent(body, hook, model, client, own_url, versions, typed))
+                hidden = {server: it.known for server, it in self._service.hidings.by_server.items()}
+                return await self._answer(_Sent(body, hook, model, client, own_url, versions, typed, hidden))
         finally:
             self._waiting -= 1
 
@@ -130,10 +147,12 @@ class LargeCalls:
         with suppress(Down):
             asked = failover.connected(read_history, list(calls.values()))
             history = await failover.database(asked, now() + DATABASE_SECONDS)
-        bodies, batch, counts, unmapped, gaps = await self._run(_Scorer.score, history)
-        service.metrics.add(counts)
-        service.unmapped_elsewhere.append(unmapped)
-        service.gaps.update(gaps)
+        bodies, batch, noted = await self._run(_Scorer.score, history)
+        service.metrics.add(noted.counts)
+        service.unmapped_elsewhere.append(noted.unmapped)
+        service.gaps.update(noted.gaps)
+        for server, hidden in noted.hidden.items():
+            service.hidings.of(server).note(hidden)
         if not calls:
             return [], NO_CARDS
         try:

@@ -176,6 +176,7 @@ async def _call(
         fetch_by,
         prefetch,
         "whole" if has_entries else "needed",
+        service.hidings.of(server),
     )
     if found.failure:
         keys = ", ".join(f"`{key}`" for key in found.causes)

@@ -1,12 +1,14 @@
 """The model versions that run together, and the data that they need between them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
-from cds.settings import Settings
-from fhir_mappings.searches import searches, wide_searches
+from msgspec.structs import replace
+
+from cds.settings import FETCH_SHARE, Settings
+from fhir_mappings.searches import IDENTIFIER, is_laboratory, searches, wide_searches
 from fhir_mappings.terminology import TEXT, Terminology
 from hooks.discovery import SERVICES, service_id, services
 from hooks.prefetch import Wanted
@@ -38,6 +40,11 @@ class ActiveModels:
             system == TEXT and codes[0].name in ANALYTES for (system, _), codes in terminology.codes.items()
         )
         self.searches += self.wide * self.always_wide
+        by_identifier = (replace(it, key=IDENTIFIER, parameters={}) for it in self.wide[:1])
+        # Where a server may hide results, besides those that every hook searches.
+        self.places = {it.key: it for it in (*self.wide * (not self.always_wide), *by_identifier)}
+        self.codes = frozenset(token.rpartition("|")[2] for it in self.searches for token in it.codes)
+        self.prefetch_seconds = FETCH_SHARE * settings.deadline_ms / 1000
         self.accepted_gaps = frozenset(settings.accepted_gaps)
         self.resource_types = sorted({"Patient", *(it.resource_type for it in (*self.searches, *self.wide))})
         self._alone: dict[str, ActiveModels] = {}
@@ -80,6 +87,18 @@ class ActiveModels:
     def needed(self, screened: Chart) -> Wanted:
         names = widest_windows(tuple(it for it in self._in_scope(screened) if it.needs_more(screened))).keys()
         return lambda _: names
+
+    def lacks_a_gate(self, screened: Chart, supplied: Set[str]) -> bool:
+        """Whether no model could speak, and the result that one rests on is not among those supplied."""
+        lacking = (it for it, gate in self._laboratory_gates if gate not in supplied)
+        return any(it.out_of_scope(screened) is None for it in lacking) and not any(
+            it.needs_more(screened) for it in self._in_scope(screened)
+        )
+
+    @cached_property
+    def _laboratory_gates(self) -> list[tuple[Model, str]]:
+        first = {it: next((i.name for i in it.inputs if i.role == "gate"), "") for it in self.models.values()}
+        return [(model, gate) for model, gate in first.items() if is_laboratory(gate)]
 
     def everything(self, patient: Chart | None) -> Wanted:
         """Only for models that the patient's age allows: an adult's temperatures are not worth the wait."""

@@ -19,6 +19,8 @@ def matches(resource, name, wanted):
         "status": lambda: {resource.get("status")},
         "intent": lambda: {resource.get("intent")},
     }
+    if wanted.startswith("le") and name == "date":
+        return resource.get("effectiveDateTime", "9")[:10] <= wanted[2:]
     if wanted.startswith("ge") and name != "_lastUpdated":
         period = resource.get("period", {})
         times = [resource[it] for it in ("effectiveDateTime", "authoredOn", "authored") if it in resource]

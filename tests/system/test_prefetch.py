@@ -88,7 +88,7 @@ def test_a_missing_or_failed_key_is_fetched_with_the_client_s_token(service, ehr
 def test_null_or_an_empty_bundle_means_no_data(service, ehr, request_, empty):
     request_["prefetch"]["chemistry"] = empty
     assert topics(service.send(request_)) == []
-    assert ehr.requests == []
+    assert not [path for path, _ in ehr.requests if "code=" in path]
 
 
 @pytest.mark.parametrize("prefetch", [None, {}])
@@ -99,7 +99,7 @@ def test_with_no_prefetch_the_searches_run_at_once(service, ehr, request_, prefe
         both.wait()
         return 200, {}, bundle([])
 
-    ehr.answers |= {"/Condition?": once_both_are_asked, "component-code=1751-7": once_both_are_asked}
+    ehr.answers |= {"/Condition?": once_both_are_asked, "category=laboratory": once_both_are_asked}
     assert topics(service.send(request_ | {"prefetch": prefetch})) == ["hypercalcaemia"]
     assert not both.broken
     assert not [path for path, _ in ehr.requests if "8310-5" in path]  # no model reads an adult's temperature
@@ -189,11 +189,16 @@ def test_withheld_data_is_not_no_data_and_the_integrator_is_told(service, ehr, r
     assert 'add ["Observation - Labs"] to `accepted_gaps`' in checked
 
 
-def test_doctor_says_when_a_search_by_code_misses_a_result(service, ehr):
+def test_what_doctor_finds_hidden_reaches_the_hooks(tmp_path, postgres_server, redis_server, ehr):
+    """The patient has an older calcium by code, so nothing in the prefetch would raise a doubt."""
     patient = made_up("hypercalcaemia")
-    patient.resources[1]["code"] = {"text": "Calcium"}
-    checked = service.cds("doctor", "--patient", ehr.holding(patient).id, check=False).stdout
-    assert "FIX   Results: Searches by code miss some of these: calcium_total." in checked
+    patient.labs(0, calcium=15.2)
+    patient.resources[-1]["code"] = {"text": "Calcium"}
+    with deployed(tmp_path, postgres_server, redis_server, fhir_servers=[ehr.fhir]) as service:
+        checked = service.cds("doctor", "--patient", ehr.holding(patient).id, check=False).stdout
+        assert "Searches by code miss some of these: calcium_total (`laboratory`)." in checked
+        request = service.request(patient) | {"fhirServer": ehr.fhir}
+        wait_for(lambda: "15.2 mg/dL" in service.send(request).text)
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,11 @@ def test_epic_s_sheet_has_its_hooks_apis_override_codes_and_one_aud(service, ehr
     assert hooks_on(text) == ["patient-view", "order-select", "order-sign"]
     assert f"aud     {ONE_AUDIENCE}" in text
     assert "user/" not in text
-    for api in ("Patient.Read", "Observation.Search (Labs)", "MedicationRequest.Read (Unsigned Order)"):
+    for api in (
+        "Procedure.Search (Orders)",
+        "Observation.Search (Labs)",
+        "MedicationRequest.Read (Unsigned Order)",
+    ):
         assert f"{api} (R4)" in text
     [card] = service.call(with_calcium(14.5)).json()["cards"]
     for reason in card["overrideReasons"]:

@@ -45,7 +45,6 @@ def hospital(vendor, folder, postgres_server, redis_server):
                 {"fhir_server": fhir.base, "secret": SECRET, "identifier_systems": {"HOSP": MRN}}
             ],
             "export_file_hosts": {fhir.base: [store.origin]},
-            "wide_searches": vendor is Athena,
             "settle_seconds": 0.1,
         }
         with (

@@ -37,7 +37,7 @@ def rescore(runtime: Runtime, connection: Connection, server: str) -> bool:
     taken = [it for it in taken if it not in named]
     try:
         charts = fetch_charts(
-            runtime.reader, active, remote, [it.patient for it in taken], AsOf(now, live=True)
+            runtime.reader, active, connection, remote, [it.patient for it in taken], AsOf(now, live=True)
         )
     except LabcardsError as error:
         log.warning("%s", error)

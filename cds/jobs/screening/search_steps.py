@@ -106,7 +106,12 @@ def fetch(task: StepContext) -> None:
     now = job_queue.clock(task.connection)
     patients = msgspec.json.decode(task.input, type=list[str])
     charts = fetch_charts(
-        task.runtime.reader, task.active, remote, patients, task.job.plan.as_of or AsOf(now, live=True)
+        task.runtime.reader,
+        task.active,
+        task.connection,
+        remote,
+        patients,
+        task.job.plan.as_of or AsOf(now, live=True),
     )
     if all(chart.unavailable for chart in charts):
         wait(server_time(remote))  # if the whole server is down, wait for it: do not call everyone unchecked

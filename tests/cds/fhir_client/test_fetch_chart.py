@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import cds
 from cds.fhir_client.connections import StatusError
 from cds.fhir_client.fetch_chart import fetch_chart
+from cds.fhir_client.hiding import Hiding
 from cds.scoring.active import ActiveModels
 from cds.scoring.evaluate import evaluate
 from cds.settings import Settings
@@ -64,6 +65,7 @@ def fetched(
     patient="p",
     reader=READER,
     size=200,
+    hiding=None,
     **chosen,
 ):
     """`habit` may change any answer, or give None for a refusal. `prefetched` has the client's templates."""
@@ -93,6 +95,7 @@ def fetched(
             deadline,
             prefetch,
             "wide" if wide else "needed",
+            hiding,
         )
 
     return asyncio.run(run())[0]
@@ -309,11 +312,21 @@ def test_a_patient_gets_the_same_advice_by_file_search_and_hook(sent):
 @settings(max_examples=40)
 @given(records(CODED + UNCODED))
 def test_and_so_with_results_that_no_code_finds(sent):
+    """Once the server has shown where it keeps them."""
+    hiding = Hiding()
     ways = [
-        fetched(sent, wide=True),
+        fetched(sent, wide=True, hiding=hiding),
+        fetched(sent, hiding=hiding, size=2),
+        fetched(sent, hiding=hiding, prefetched=active()),
         fetched(sent, prefetched=active(wide_searches=True), wide_searches=True),
     ]
-    assert list(map(said, ways)) == [said(from_files(sent))] * 2
+    assert list(map(said, ways)) == [said(from_files(sent))] * 4
+
+
+@settings(max_examples=40)
+@given(records(CODED + UNCODED[-1:]))
+def test_and_from_the_first_call_with_results_known_by_name(sent):
+    assert said(fetched(sent)) == said(from_files(sent))
 
 
 def _spoilt(field, value):

@@ -16,7 +16,7 @@ from cds.fhir_client.fetch_chart import fetch_chart
 from fhir_mappings.as_of import AsOf
 from fhir_mappings.resources import decode
 from hooks.discovery import templates
-from tests.cds.fhir_client.test_fetch_chart import ICD, PERSON, active, fetched, said
+from tests.cds.fhir_client.test_fetch_chart import ICD, LABORATORY, PERSON, active, fetched, said
 from tests.fhir_mappings.records import (
     HAEMOGLOBIN,
     NOW,
@@ -39,7 +39,7 @@ def ago(days):
 
 def count(days, haemoglobin, mcv=90, platelets=250):
     tests = (HAEMOGLOBIN, haemoglobin, "g/dL"), ("787-2", mcv, "fL"), ("777-3", platelets, "10*3/uL")
-    return [observation(*it, effectiveDateTime=ago(days)) for it in tests]
+    return [observation(*it, effectiveDateTime=ago(days), category=LABORATORY) for it in tests]
 
 
 def staged(resources, patient="p", now=NOW):
@@ -64,10 +64,11 @@ def staged(resources, patient="p", now=NOW):
 
 
 def test_a_long_search_is_divided_and_loses_nothing():
-    """900 results are five pages in a row, but each test's 300 are two."""
-    made, _, trips = staged([PERSON, *(it for day in range(300) for it in count(day + 400, 15.0))])
+    """900 results are five pages in a row. Of each test, 168 are within the year and 133 are older."""
+    counts = [it for day in range(300) for it in count(day + 200, 15.0)]
+    made, calls, trips = staged([PERSON, observation(), *counts])
     assert [len(made.results[it]) for it in ("haemoglobin", "mcv")] == [300, 300]
-    assert (trips, made.unavailable) == (3, frozenset())
+    assert (trips, made.unavailable, [it for it in calls if "start=" in it]) == (3, frozenset(), [])
 
 
 def test_a_well_adult_costs_five_calls_at_once():
