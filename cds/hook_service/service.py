@@ -11,6 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import psycopg
 
 from cds.fhir_client.connections import Connections
+from cds.fhir_client.hiding import Hidings
 from cds.hook_service.admission import Admission
 from cds.hook_service.auth import ClientAuth
 from cds.hook_service.dispatch import Dispatcher
@@ -50,6 +51,7 @@ class Service:
         # By server and id. Any model may apply to these, whatever the EHR's own data say.
         self.patients_with_entries: set[tuple[str, str]] = set()
         self.gaps: Counter[tuple[str, str]] = Counter()  # by search and cause, until they are stored
+        self.hidings = Hidings(settings.fhir_servers)
         self.on_exit = ExitStack()
         self._newest_entry = 0.0
         self.unmapped_elsewhere: deque[Unmapped] = deque(maxlen=1000)  # from large calls
@@ -57,6 +59,7 @@ class Service:
             with runtime.database.connection() as connection:
                 active = runtime.registry.active(connection)
                 self._note_entries(connection)
+                self.hidings.share(connection)
         self.active = active
 
     @asynccontextmanager
@@ -112,6 +115,7 @@ class Service:
                         connection.execute(f"listen {CHANGES}".encode())
                     while True:
                         self._note_entries(connection)
+                        self.hidings.share(connection)
                         if (active := self.runtime.registry.active(connection)) is not self.active:
                             self.active = active
                             log.info(
