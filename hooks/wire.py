@@ -23,7 +23,7 @@ _PATIENT_ID = re.compile(r"(?!\.+\Z)[^\s/\\,|$]+")
 # Decoding costs by the part, not by the byte. 32 MiB of the barest real Observations stay below these.
 MAX_RESOURCES = 150_000
 MAX_JSON_PARTS = 2_000_000
-LARGE_BYTES = 2 * 2**20  # a smaller body cannot pass either limit by much, and is not counted
+LARGE_BYTES = 4 * 2**20  # a smaller body cannot pass either limit by much, and is not counted
 CROWDED = f"has over {MAX_RESOURCES:,} resources or {MAX_JSON_PARTS:,} JSON values"
 
 

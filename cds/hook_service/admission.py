@@ -18,19 +18,19 @@ OVERLOADED = "Labcards is overloaded, and checked nothing for this patient. Try 
 class Admission:
     def __init__(self, max_pending: int, deadline: float) -> None:
         self._max_pending, self._budget = max_pending, WORK_IN_HAND * deadline
-        self._pending = self._bytes = 0
+        self.pending = self._bytes = 0
         self._cost = 0.0  # a moving average of CPU seconds for each admitted call
         self._cpu = 0.0
         self._turn_began: float | None = None
 
     def enter(self, size: int) -> None:
-        if self._pending >= self._max_pending:
+        if self.pending >= self._max_pending:
             raise Refusal(503, OVERLOADED)
-        self._refuse_past_budget(self._pending * self._cost)
+        self._refuse_past_budget(self.pending * self._cost)
         self.grow(0, size)
-        if not self._pending:
+        if not self.pending:
             self._cpu = time.thread_time()
-        self._pending += 1
+        self.pending += 1
 
     def grow(self, size: int, more: int) -> None:
         if self._bytes + more > (MAX_LARGE_BYTES if size + more > LARGE_BYTES else MAX_PENDING_BYTES):
@@ -38,7 +38,7 @@ class Admission:
         self._bytes += more
 
     def leave(self, size: int) -> None:
-        self._pending -= 1
+        self.pending -= 1
         self._bytes -= size
         before, self._cpu = self._cpu, time.thread_time()
         self._cost += _SMOOTHING * (self._cpu - before - self._cost)
@@ -51,7 +51,7 @@ class Admission:
         self._refuse_past_budget(time.monotonic() - self._turn_began)
 
     def _refuse_past_budget(self, seconds: float) -> None:
-        if seconds > self._budget and self._pending >= ALWAYS_ADMITTED:
+        if seconds > self._budget and self.pending >= ALWAYS_ADMITTED:
             raise Refusal(503, OVERLOADED)
 
     def _end_turn(self) -> None:

@@ -18,10 +18,9 @@ from cds.urls import base_url
 from fhir_mappings.resources import Resource
 from hooks.prefetch import FetchError, Get
 from hooks.trust import CLOCK_SKEW, LONGEST_LIFE, Trust, signing_keys
-from hooks.wire import HookRequest, Refusal
+from hooks.wire import LARGE_BYTES, HookRequest, Refusal
 
 MAX_KEY_SET_BYTES = 2**20
-LARGE_FETCH_BYTES = 4 * 2**20
 
 
 class LargeChart(Exception):
@@ -34,7 +33,7 @@ class _SmallAllowance(Allowance):
     async def read(self, response: httpx.Response) -> bytes:
         body = await super().read(response)
         self._total += len(body)
-        if self._total > LARGE_FETCH_BYTES:
+        if self._total > LARGE_BYTES:
             raise LargeChart
         return body
 

@@ -25,6 +25,7 @@ AFTER_WORKER = 0.35
 AFTER_HISTORY = 0.25
 AFTER_RECORD = 0.05
 LEAST_SHARE = 0.1
+LARGE_SECONDS = 10  # a large record takes longer to score and store, which is no fault of the server's
 
 
 class _Waiting(Struct):
@@ -37,6 +38,7 @@ class Dispatcher:
     def __init__(self, runtime: Runtime, failover: Failover, metrics: Metrics) -> None:
         self._runtime, self._failover, self._metrics = runtime, failover, metrics
         self._seconds = runtime.settings.deadline_ms / 1000
+        self.is_for_large_calls = False  # which would keep small ones waiting in a worker's queue
         self._waiting: list[_Waiting] = []
         self._senders: set[asyncio.Task[None]] = set()
 
@@ -82,7 +84,9 @@ class Dispatcher:
         def until(reserve: float) -> float:
             return max(deadline - reserve * self._seconds, now() + LEAST_SHARE * self._seconds)
 
-        if all(failover.up.values()):
+        if self.is_for_large_calls:
+            deadline = now() + LARGE_SECONDS
+        elif all(failover.up.values()):
             with suppress(Down):
                 bodies = await failover.worker(calls, until(AFTER_WORKER))
                 self._metrics.assessments.labels("worker").inc(assessments)

@@ -3,7 +3,9 @@
 import asyncio
 import gzip
 import json
+import socket
 import uuid
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ import redis
 
 from cds.fhir_client.client import FhirClient
 from cds.fhir_client.connections import Allowance, Connections
+from cds.files.workers import usable_processes
 from cds.hook_service.failover import Failover
 from cds.hook_service.metrics import Metrics
 from cds.hook_service.spool import SPOOL
@@ -78,13 +81,13 @@ def test_large_bodies_are_answered_and_give_their_room_back(service, chunked):
         assert topics(service.http.post("/cds-services/labs-order-sign", content=sent)) == ["hypercalcaemia"]
 
 
-def large(service, patient, mebibytes=3):
+def large(service, patient, mebibytes=5):
     return service.request(patient) | {"extension": {"padding": "x" * mebibytes * 2**20}}
 
 
 def scorer_of(service):
     [process] = [
-        it for it in psutil.Process(service.web.pid).children() if "popen_loky" in " ".join(it.cmdline())
+        it for it in psutil.Process(service.web.pid).children() if "side_process" in " ".join(it.cmdline())
     ]
     return process
 
@@ -131,6 +134,33 @@ def test_a_large_chart_that_is_fetched_is_kept_from_the_worker_too(
         [card] = service.send(request).json()["cards"]
         assert "11.6 mg/dL" in card["summary"]
         assert service.sql("select path from evaluation") == [("inline",)]
+
+
+@pytest.mark.skipif(usable_processes() < 2, reason="needs two cores")
+def test_long_charts_that_overlap_are_read_on_another_core_and_outlive_its_process(
+    tmp_path, postgres_server, redis_server
+):
+    def is_held_up():
+        sent.append(pool.submit(service.send, large(service, made_up("hypercalcaemia"), 1)))
+        return futures.wait(sent, 2).not_done
+
+    sent = []
+    with (
+        deployed(tmp_path, postgres_server, redis_server) as service,
+        ThreadPoolExecutor(8) as pool,
+        socket.create_connection(("127.0.0.1", service.http.base_url.port)) as other,
+    ):
+        other.sendall(
+            b"POST /cds-services/labs-order-sign HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+        )
+        [reader] = wait_for(lambda: not is_held_up() and psutil.Process(service.web.pid).children(), 60)
+        wait_for(lambda: len(reader.net_connections("all")) > 4, 60)  # it has reached the servers
+        is_held_up()
+        reader.suspend()
+        wait_for(is_held_up, 20)
+        reader.kill()
+        assert [topics(it.result()) for it in sent] == [["hypercalcaemia"]] * len(sent)
+        assert service.metric("cds_assessments_total", path="worker") == 2 * len(sent)  # and colorectal
 
 
 def test_one_feedback_cannot_become_any_number_of_rows(service):
