@@ -109,12 +109,12 @@ def identifiers(patient: Resource) -> list[Identifier]:
 def patient_id(reference: str, server: str | None = None) -> str:
     """The id of the Patient referred to, or "" for none. Anyone else keeps the whole reference."""
     kind, _, identifier = reference.partition("/")
-    if reference.startswith(LOGICAL):
-        return unquote(reference) if "|" in unquote(reference) else ""
-    if "?" in reference or kind[:1] == "#":
-        return ""
+    if "?" in reference:
+        return unquote(reference) if reference.startswith(LOGICAL) and "|" in unquote(reference) else ""
     if kind == "Patient" and "/" not in identifier:
         return identifier
+    if kind[:1] == "#":
+        return ""
     path = reference.removeprefix("urn:uuid:").partition("/_history/")[0]
     base, found, identifier = f"/{path}".rpartition("/Patient/")
     if not found:

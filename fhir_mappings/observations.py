@@ -1,20 +1,22 @@
-"""Observations and questionnaire answers, to results and findings. This is the hook's hot path."""
+"""Observations and questionnaire answers, to results and findings."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from fhir_mappings.cache import Cache
-from fhir_mappings.facts import MODIFIED, Fact, Rejection, Stage, encounter_id, flaw, quoted
+from fhir_mappings.facts import MODIFIED, Fact, Rejection, Stage, encounter_id, flaw, patient_id, quoted
 from fhir_mappings.meanings import Meaning, meaning_of
 from fhir_mappings.names import LEAST
+from fhir_mappings.narrow import Observation
 from fhir_mappings.reference_ranges import normal_ranges
 from fhir_mappings.resources import Coding, Concept, Quantity, Resource, Timing, Valued
 from fhir_mappings.shipped import OURS
-from fhir_mappings.specimens import check_specimen
+from fhir_mappings.specimens import check_description, check_specimen
 from fhir_mappings.terminology import Key, Terminology
 from fhir_mappings.times import PARSED, Moment, moment
 from fhir_mappings.values import NO_VALUE, as_presence, as_quantity, as_text
@@ -43,6 +45,8 @@ _STAGES = {
     "entered-in-error": Stage.WITHDRAWN,
 }
 _USABLE = {status: stage for status, stage in _STAGES.items() if Stage.PENDING < stage < Stage.WITHDRAWN}
+_UNREVISED = {status: stage for status, stage in _USABLE.items() if stage < Stage.CORRECTED}
+_decode_concept = msgspec.json.Decoder(Concept).decode
 _NUMBER_LOST = Rejection(Reason.WITHHELD, "it has a quantity with no number in it")
 _DIPSTICK = re.compile(r"neg|pos|trace|small|moderate|large|none|rare|few|many|normal|\d?\+", re.IGNORECASE)
 _CORRECTED = Stage.CORRECTED
@@ -64,22 +68,84 @@ class ObservationReader:
         self.unmapped_codes: Counter[Key] = Counter()
         self.unknown_units: Counter[Key] = Counter()
         self._meanings = Cache[Concept, Meaning](lambda concept: meaning_of(concept, terminology))
-        # Comparing a concept with the last one that began with its code is faster than hashing it.
-        self._last: dict[str, Meaning] = {}
+        self._is_not_blood = Cache[tuple[str, str], bool](
+            lambda it: bool(check_description(it[0], Concept(text=it[1])))
+        )
+        self._by_json = Cache[bytes, Meaning | None](self._plain_meaning)
+
+    def read_many(
+        self, observations: Iterable[Observation], server: str | None, since: Since
+    ) -> tuple[list[Fact], list[Observation]]:
+        """The facts of the ordinary results, as `read` would give them, and the Observations left for it.
+
+        This is the hot path of hooks and files. It decides nothing that `read` has not decided before.
+        """
+        facts, others = [], []
+        meanings, parsed, reference, patient = self._by_json, PARSED.get, "", ""
+        for it in observations:
+            meaning, stage, quantity = meanings[bytes(it.code)], _UNREVISED.get(it.status), it.valueQuantity
+            if meaning is None or stage is None or it.component or it.contained:
+                others.append(it)
+                continue
+            if not (name := meaning.name):
+                if meaning.unmapped and quantity is not None:
+                    _count(self.unmapped_codes, meaning.unmapped)
+                continue
+            when = parsed(it.effectiveDateTime) or moment(it.effectiveDateTime)
+            if when is None or when.span:
+                others.append(it)
+                continue
+            if name in since and when.time < since[name]:
+                continue
+            if (
+                quantity is None
+                or (value := quantity.value) is None
+                or (conversion := meaning.conversions.get((quantity.code, quantity.unit))) is None
+                or (subject := it.subject) is None
+                or not subject.reference
+                or quantity.comparator
+                or it.modifierExtension
+                or it.focus
+                or (it.specimen and it.specimen.display and self._is_not_blood[name, it.specimen.display])
+            ):
+                others.append(it)
+                continue
+            reported = ""
+            if conversion.label:
+                value, reported = conversion.seen.get(value) or conversion.apply(value)
+            if not meaning.low <= value <= meaning.high:
+                others.append(it)
+                continue
+            if subject.reference != reference:
+                patient = patient_id(reference := subject.reference, server)
+            source, updated = "Observation/" + it.id, it.meta.lastUpdated if it.meta else ""
+            has_range = it.referenceRange and name in BELIEVABLE
+            normal = self._normal(meaning, bytes(it.referenceRange), conversion) if has_range else ()
+            result = Result(when.time, when.date, value, source, "", reported, "", normal)
+            facts.append(Fact(patient, source, updated, stage, name, result, when.zoned, meaning.fallback))
+        return facts, others
+
+    def _plain_meaning(self, code: bytes) -> Meaning | None:
+        """None unless it is surely a measurement, or surely nothing that a model needs."""
+        try:
+            meaning = self._meanings[_decode_concept(code)]
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return None
+        is_plain = (meaning.measured and not meaning.rejection) if meaning.name else not meaning.by_name
+        return meaning if is_plain else None
 
     def read(self, resource: Resource, part: Valued, patient: str, since: Since = ALL_TIME) -> list[Fact]:
         """The facts in one value: an Observation's own, a component's or an answer's."""
         concept = part.code
         if concept is None:
             return []
-        meaning = self._last.get(concept.coding[0].code) if concept.coding else None
-        if meaning is None or meaning.concept != concept:
-            meaning = self._meaning(concept)
+        meaning = self._meanings[concept]
         if not meaning.name:
             if meaning.unmapped and part.valueQuantity is not None:
                 _count(self.unmapped_codes, meaning.unmapped)
-            if not meaning.by_name or (meaning := self._by_unit(meaning.by_name, part)) is None:
+            if not meaning.by_name or (named := self._by_unit(meaning.by_name, part)) is None:
                 return []
+            meaning = named
         when = PARSED.get(resource.effectiveDateTime) or moment(time_text(resource))
         if since and when and meaning.name in since and when.time + when.span < since[meaning.name]:
             return []
@@ -119,11 +185,9 @@ class ObservationReader:
             return _without_result(resource, patient, meaning, when, rejection)
 
         source = f"{resource.resourceType}/{resource.id}"
-        if meaning.name in BELIEVABLE and part.referenceRange:
-            normal = self._normal(meaning, bytes(part.referenceRange), conversion)
-            result = Result(when.time, when.date, value, source, comparator, reported, "", normal)
-        else:
-            result = Result(when.time, when.date, value, source, comparator, reported)
+        has_range = part.referenceRange and meaning.name in BELIEVABLE
+        normal = self._normal(meaning, bytes(part.referenceRange), conversion) if has_range else ()
+        result = Result(when.time, when.date, value, source, comparator, reported, "", normal)
         updated = "" if resource.meta is None else resource.meta.lastUpdated
         fact = Fact(patient, source, updated, stage, meaning.name, result, when.zoned, meaning.fallback)
         if stage is _CORRECTED:
@@ -177,14 +241,6 @@ class ObservationReader:
         elif len(meaning.conversions) < 16 and len(quantity.code) + len(quantity.unit) < 100:
             meaning.conversions[quantity.code, quantity.unit] = found
         return found
-
-    def _meaning(self, concept: Concept) -> Meaning:
-        meaning = self._meanings[concept]
-        if len(self._meanings) == 1:  # it has started again
-            self._last.clear()
-        if concept.coding:
-            self._last[concept.coding[0].code] = meaning
-        return meaning
 
 
 def _without_result(

@@ -11,6 +11,7 @@ from fhir_mappings import history
 from fhir_mappings.as_of import AsOf, chart_of
 from fhir_mappings.facts import NO_SUBJECT, Fact, Stage, flaw, logical_id, patient_id
 from fhir_mappings.meanings import main_code
+from fhir_mappings.narrow import Observation, widened
 from fhir_mappings.observations import ALL_TIME, ObservationReader, Since, answers, time_text
 from fhir_mappings.resources import MEDICATION_TYPES, Coding, Concept, Quantity, Reference, Resource, Valued
 from fhir_mappings.terminology import Key, Terminology
@@ -89,6 +90,13 @@ class Reader:
             return facts
         return _nameless(resource, patient)
 
+    def read_many(
+        self, observations: Iterable[Observation], server: str | None = None, since: Since = ALL_TIME
+    ) -> list[Fact]:
+        """The same facts as `read` gives for each, in another order, and much faster."""
+        facts, others = self._observations.read_many(observations, server, since)
+        return facts + [fact for it in others for fact in self.read(widened(it), server, since)]
+
     def _read_parts(self, resource: Resource, parts: Iterable[Valued], patient: str) -> list[Fact]:
         return [fact for part in parts for fact in self._observations.read(resource, part, patient)]
 
@@ -104,10 +112,10 @@ class Reader:
         server: str | None = None,
         since: Since = ALL_TIME,
         aliases: Collection[str] = (),
+        observations: Iterable[Observation] = (),
     ) -> Chart:
         """`aliases` are the patient's retired ids, and the logical ids of their identifiers."""
-        facts: list[Fact] = []
-        read = self.read
+        facts, read = self.read_many(observations, server, since), self.read
         for resource in resources:
             facts += read(resource, server, since)
         for fact in facts if aliases else ():

@@ -30,8 +30,15 @@ PARSED: dict[str, Moment] = {}
 
 def moment(text: str) -> Moment | None:
     """None for what is not a FHIR date or time."""
-    found = PARSED.get(text)
-    if found is None and (found := _add_up(text) if text[16:17] == ":" else _parse(text)):
+    if found := PARSED.get(text):
+        return found
+    if text[16:17] == ":":  # whole times seldom repeat in a shuffled export, but their parts do
+        day, minute, ending = _DAYS[text[:10]], _MINUTES[text[10:16]], _ENDINGS[text[16:]]
+        if day and minute and ending:
+            found = Moment(day.time + minute.time + ending.time, day.date, ending.zoned)
+    else:
+        found = _parse(text)
+    if found:
         if len(PARSED) >= 2_048:
             PARSED.clear()
         PARSED[text] = found
@@ -55,14 +62,6 @@ def is_future(time: float, zoned: bool, as_of: float, live: bool) -> bool:
         return time > as_of + ZONE_SLACK
     # The last second of a day stands for that whole date in every zone, so the next date gets no slack.
     return time > as_of + (0.0 if zoned or as_of % DAY >= DAY - 1 else ZONE_SLACK)
-
-
-def _add_up(text: str) -> Moment | None:
-    """Whole times seldom repeat in a shuffled export. Their days, minutes and endings do."""
-    day, minute, ending = _DAYS[text[:10]], _MINUTES[text[10:16]], _ENDINGS[text[16:]]
-    if day is None or minute is None or ending is None:
-        return None
-    return Moment(day.time + minute.time + ending.time, day.date, ending.zoned)
 
 
 def _parse(text: str) -> Moment | None:

@@ -14,10 +14,11 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from fhir_mappings.narrow import Observation, Page
 from fhir_mappings.resources import Resource, flatten
 from fhir_mappings.searches import COMPONENTS, HIDING_PLACES, LABORATORY, Search, divided, narrowed
 from hooks.discovery import PAGE_SIZE, PATIENT_KEY, search_url
-from hooks.wire import Refusal
+from hooks.wire import Prefetch, Refusal
 from hooks.withheld import UNNAMED, withheld_parts
 from models.core.chart import DAY
 
@@ -34,13 +35,13 @@ class FetchError(Exception):
 class Matches:
     """A search's pages so far."""
 
-    __slots__ = ("next", "resources", "search", "total", "withheld")
+    __slots__ = ("count", "next", "resources", "search", "total", "withheld")
 
     def __init__(self, search: Search | None = None, url: str | None = None) -> None:
         self.search = search
         self.resources: list[Resource] = []
         self.next = url
-        self.total = 0
+        self.total = self.count = 0
         self.withheld: set[str] = set()
 
     def add(self, page: Resource) -> None:
@@ -60,6 +61,7 @@ class Matches:
         for resource in found:
             if resource.resourceType != "OperationOutcome":
                 self.resources.append(resource)
+                self.count += 1
             else:
                 self.withheld.update(withheld_parts(resource, self.search))
         self.total = max(self.total, page.total or 0)
@@ -67,12 +69,12 @@ class Matches:
 
     @property
     def ended(self) -> bool:
-        return self.next is None and len(self.resources) >= self.total
+        return self.next is None and self.count >= self.total
 
     @property
     def is_short(self) -> bool:
         """Whether the server has said that at most one more page follows."""
-        return 0 < self.total <= 2 * len(self.resources)
+        return 0 < self.total <= 2 * self.count
 
     async def finish(self, get: Get, max_pages: int = MAX_PAGES) -> None:
         for _ in range(max_pages):
@@ -96,12 +98,10 @@ def dated_url(search: Search, patient: str, now: float) -> str:
     return search_url(search, quote(patient, safe=""), dated)
 
 
-async def find_patient(
-    patient: str, prefetch: Mapping[str, Resource | None], get: Get, deadline: float
-) -> Resource:
+async def find_patient(patient: str, prefetch: Prefetch, get: Get, deadline: float) -> Resource:
     """No advice is given without the Patient: age decides which models apply."""
     resource = prefetch.get(PATIENT_KEY)
-    if resource is None or resource.resourceType == "OperationOutcome":
+    if not isinstance(resource, Resource) or resource.resourceType == "OperationOutcome":
         try:
             async with asyncio.timeout_at(deadline):
                 resource = await get(f"Patient/{quote(patient, safe='')}")
@@ -125,12 +125,13 @@ class Gathered:
         self,
         patient: str,
         searches: Sequence[Search],
-        prefetch: Mapping[str, Resource | None],
+        prefetch: Prefetch,
         accepted: Set[str],
     ) -> None:
         """`accepted` has the keys, and the servers' names for parts, that the site does without."""
         self._patient, self._accepted = patient, accepted
         self.resources: list[Resource] = []
+        self.observations: list[Observation] = []  # besides those among `resources`
         self.unavailable: frozenset[str] = frozenset()
         self.causes: dict[str, str] = {}  # of each gap, by its search's key
         self._has_answers = False  # the client or the server has answered some search
@@ -145,12 +146,16 @@ class Gathered:
                 self._has_answers = True
             elif page and page.resourceType == "Bundle":
                 matches = Matches(search)
+                if isinstance(page, Page):
+                    observations, page = page.split()
+                    self.observations += observations
+                    matches.count = len(observations)
                 matches.add(page)
                 self._take(matches, [search], None)
                 if not matches.ended:
                     self.lacking[search.key] = search
                     self._long |= search.names
-                    seems_long = matches.total or len(matches.resources) >= PAGE_SIZE
+                    seems_long = matches.total or matches.count >= PAGE_SIZE
                     has_shorter_way = search.date_parameter == "date" and seems_long and not matches.is_short
                     if matches.next and not has_shorter_way:
                         self._next[search.key] = matches
@@ -237,7 +242,7 @@ class Gathered:
         withheld = ", ".join(sorted(matches.withheld - self._accepted))
         for search in served:
             if not search.optional:
-                self._has_answers |= bool(matches.resources) or not failure
+                self._has_answers |= bool(matches.count) or not failure
                 if failure or withheld:
                     self.causes[search.key] = failure or f"the server withheld {withheld}"
                     self.unavailable |= search.essential & search.names
@@ -251,7 +256,7 @@ def _is_refusal(cause: str) -> bool:
     return cause in ("HTTP 400", "HTTP 403", "HTTP 404") or "`fhirServer`" in cause
 
 
-def _is_empty(page: Resource) -> bool:
+def _is_empty(page: Resource | Page) -> bool:
     return page.resourceType == "Bundle" and not (page.entry or page.total or page.link)
 
 

@@ -4,13 +4,18 @@ Fields that Labcards does not use, `extension` among them, are skipped unread.
 """
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec.structs import astuple
 
+from fhir_mappings.narrow import Page
 from fhir_mappings.resources import Resource, decode, flatten
+from fhir_mappings.searches import Search
+from hooks.discovery import PATIENT_KEY
 
 T = TypeVar("T")
 
@@ -68,13 +73,13 @@ class Request(Struct, Generic[T]):
     context: Context
     fhirServer: Annotated[str, Meta(max_length=1024)] | None = None
     fhirAuthorization: Authorization | None = None
-    prefetch: dict[str, T] | None = None
+    prefetch: T | None = None
 
 
-HookRequest = Request[Resource | None]
+Prefetch = Mapping[str, Resource | Page | None]
+HookRequest = Request[Prefetch]
 
-_WHOLE = msgspec.json.Decoder(HookRequest)
-_ENVELOPE = msgspec.json.Decoder(Request[Raw])
+_ENVELOPE = msgspec.json.Decoder(Request[dict[str, Raw]])
 _NULL = Raw(b"null")
 
 
@@ -96,11 +101,29 @@ def parse(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
         raise Refusal(400, "JSON is nested too deeply") from None
 
 
-def read_request(body: bytes, hook: str) -> HookRequest:
+def request_decoder(searches: Sequence[Search]) -> Callable[[bytes], HookRequest]:
+    """The fast way: one pass, which expects only Observations under the keys that ask for them."""
+    shapes: dict[str, Any] = {PATIENT_KEY: Resource}
+    shapes |= {it.key: Page if it.codes and not it.optional else Resource for it in searches}
+    fields = [(key, shape | None | UnsetType, UNSET) for key, shape in shapes.items()]
+    decode = msgspec.json.Decoder(Request[msgspec.defstruct("Prefetch", fields)]).decode  # type: ignore[misc]
+
+    def decoded(body: bytes) -> HookRequest:
+        request: Request[Any] = decode(body)
+        sent = zip(shapes, astuple(request.prefetch), strict=True) if request.prefetch else ()
+        request.prefetch = {key: page for key, page in sent if page is not UNSET}
+        return request
+
+    return decoded
+
+
+def read_request(
+    body: bytes, hook: str, decoder: Callable[[bytes], HookRequest] | None = None
+) -> HookRequest:
     if is_crowded(body):
         raise Refusal(413, f"The body {CROWDED}.")
     try:
-        request = _WHOLE.decode(body)
+        request = (decoder or _read_resource_by_resource)(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         request = _read_resource_by_resource(body)
     if request.hook != hook:
@@ -120,7 +143,7 @@ def read_request(body: bytes, hook: str) -> HookRequest:
 def _read_resource_by_resource(body: bytes) -> HookRequest:
     """The slow way, on which one odd resource does not spoil the rest."""
     sent = parse(_ENVELOPE, body)
-    prefetch = {}
+    prefetch: dict[str, Resource | None] = {}
     for key, raw in (sent.prefetch or {}).items():
         # What is no resource counts as left out: it is fetched, or reported as unchecked.
         with suppress(msgspec.DecodeError):

@@ -22,10 +22,12 @@ with atheris.instrument_imports(include=["cds", "fhir_mappings", "hooks", "model
     from fhir_mappings.as_of import AsOf
     from fhir_mappings.reader import Reader
     from fhir_mappings.resources import decode, flatten
+    from fhir_mappings.searches import searches
     from fhir_mappings.terminology import Terminology
     from hooks.cards import advice_card, unchecked_card
     from hooks.feedback import read_feedback
-    from hooks.wire import Refusal, draft_orders, read_request
+    from hooks.prefetch import Gathered
+    from hooks.wire import Refusal, draft_orders, read_request, request_decoder
     from models.catalogue import shipped
     from models.core.advice import advise
     from models.core.errors import LabcardsError
@@ -36,6 +38,8 @@ with atheris.instrument_imports(include=["cds", "fhir_mappings", "hooks", "model
 NOW = datetime(2026, 6, 30, tzinfo=UTC)
 PATIENTS = made_up_patients(NOW)
 READER = Reader(Terminology())
+SEARCHES = searches([it for model in MODELS.values() for it in model.all_inputs], READER.terminology)
+DECODER = request_decoder(SEARCHES)
 SCRATCH = Path(tempfile.mkdtemp())
 
 
@@ -54,10 +58,17 @@ def request(data):
     with suppress(Refusal):
         read_feedback(data)
     with suppress(Refusal):
-        call = read_request(data, "order-sign")
+        call = read_request(data, "order-sign", DECODER)
         READER.drafts(draft_orders(call.context))
-        resources = [it for page in (call.prefetch or {}).values() if page for it in flatten(page)]
-        to_cards(READER.chart(call.context.patientId, resources, NOW.timestamp(), server=call.fhirServer))
+        patient, server = call.context.patientId, call.fhirServer
+        found = Gathered(patient, SEARCHES, prefetch := call.prefetch or {}, frozenset())
+        resources = [
+            *flatten(prefetch.get("patient") or decode(b'{"resourceType":"Basic"}')),
+            *found.resources,
+        ]
+        to_cards(
+            READER.chart(patient, resources, NOW.timestamp(), server=server, observations=found.observations)
+        )
 
 
 def file(data):

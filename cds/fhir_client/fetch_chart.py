@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from fhir_mappings.searches import BY_IDENTIFIER, COMPONENTS, IDENTIFIER, LABORA
 from fhir_mappings.terminology import MEDICINES
 from hooks.discovery import PATIENT_KEY
 from hooks.prefetch import FetchError, Gathered, Get, Wanted, find_patient
-from hooks.wire import Refusal
+from hooks.wire import Prefetch, Refusal
 from models.core.chart import YEAR, Chart
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ async def fetch_chart(
     patient: str,
     as_of: AsOf,
     deadline: float,
-    prefetch: Mapping[str, Resource | None],
+    prefetch: Prefetch,
     reach: Literal["needed", "whole", "wide"] = "whole",
     hiding: Hiding | None = None,
 ) -> tuple[Chart, Gathered]:
@@ -74,7 +74,7 @@ class _Fetch:
     patient: str
     as_of: AsOf
     deadline: float
-    prefetch: Mapping[str, Resource | None]
+    prefetch: Prefetch
     hiding: Hiding
 
     def __post_init__(self) -> None:
@@ -212,7 +212,14 @@ class _Fetch:
         since = {} if self.as_of.time is None else self.active.since(self.as_of.time)
         aliases = {*(it.id for it in self.records[1:]), *map(logical_id, self.known_as)}
         return self.reader.chart(
-            self.patient, resources, self.as_of, unavailable, self.server, since, aliases
+            self.patient,
+            resources,
+            self.as_of,
+            unavailable,
+            self.server,
+            since,
+            aliases,
+            self.found.observations,
         )
 
     def finish(self, chart: Chart) -> Chart:

@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from cds.files.blocks import Block
 from cds.problems import Problem, ProblemList
 from fhir_mappings.facts import patient_id
+from fhir_mappings.narrow import Observation, observations_in
 from fhir_mappings.resources import MEDICATION_TYPES, Resource, decode, flatten
 
 MAX_VALUES = 8_000_000  # in one document or line; 128 MiB of FHIR has about 6 million
@@ -94,6 +95,13 @@ class Contents:
     @property
     def count(self) -> int:
         return self.tally.total()
+
+    def observations(self) -> list[Observation]:
+        """In place of iterating, where it finds any: the block then holds nothing else."""
+        block = self.block
+        found = observations_in(block.data) if block.kind == "lines" and len(block.data) <= MAX_VALUES else []
+        self.tally += Counter(Observation=len(found))
+        return found
 
     def __iter__(self) -> Iterator[Resource]:
         block = self.block

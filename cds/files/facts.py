@@ -5,7 +5,7 @@ on it. Blocks can be read in any order, and reading one again gives the same byt
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from zlib import crc32
 
@@ -92,30 +92,45 @@ def extract(reader: Reader, block: Block, partitions: int, server: str = "") -> 
 
 
 def extract_from(
-    reader: Reader, contents: Contents, resources: Iterable[Resource], partitions: int, server: str = ""
+    reader: Reader,
+    contents: Contents,
+    resources: Iterable[Resource],
+    partitions: int,
+    server: str = "",
+    with_observations: bool = False,
 ) -> Extract:
-    """`extract`, for a caller that looks at the `resources` of `contents` as they pass."""
+    """`extract`, for a caller that looks at the `resources` of `contents` as they pass.
+
+    Unless it asks `with_observations`, a block that holds only those is read in bulk, and they do not pass.
+    """
     packed: defaultdict[int, list[tuple[str, bytes]]] = defaultdict(list)
     without_patient = 0
     merges: list[Merge] = []
-    read = reader.read
     awaited: set[str] = set()
 
     def wait(reference: str, patient: str, fact: Fact) -> None:
         awaited.add(reference)
         packed[partition_of(reference, partitions)].append((REFERENCE + reference, pack((patient, fact))))
 
-    for resource in resources:
-        medication = ""
-        if resource.resourceType != "Observation":
-            if resource.link and resource.resourceType == "Patient":
-                merges += _merges(resource, server or contents.server)
-            for reference, name in _targets(reader, resource):
-                target = Fact("", "", "", Stage.PENDING, name)
-                packed[partition_of(reference, partitions)].append((TARGET + reference, pack(target)))
-            if medication := awaited_medication(resource):
-                resource = as_any_medicine(resource)
-        for fact in read(resource, server or contents.server or _UNKNOWN):
+    def read() -> Iterator[tuple[Sequence[Fact], str]]:
+        """Facts, and any Medication that they wait for."""
+        if not with_observations and (observations := contents.observations()):
+            yield reader.read_many(observations, server or _UNKNOWN), ""
+            return
+        for resource in resources:
+            medication = ""
+            if resource.resourceType != "Observation":
+                if resource.link and resource.resourceType == "Patient":
+                    merges.extend(_merges(resource, server or contents.server))
+                for reference, name in _targets(reader, resource):
+                    target = Fact("", "", "", Stage.PENDING, name)
+                    packed[partition_of(reference, partitions)].append((TARGET + reference, pack(target)))
+                if medication := awaited_medication(resource):
+                    resource = as_any_medicine(resource)
+            yield reader.read(resource, server or contents.server or _UNKNOWN), medication
+
+    for facts, medication in read():
+        for fact in facts:
             # A reference to anything else, such as a Group or a Device, keeps its slash.
             if not (patient := fact.patient) or ("/" in patient and not patient.startswith(LOGICAL)):
                 if (patient := patient and patient_id(patient)) and "/" not in patient:

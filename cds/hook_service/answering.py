@@ -12,7 +12,7 @@ from cds.hook_service.service import Service
 from cds.scoring.active import widest_windows
 from cds.settings import FETCH_SHARE, Client
 from fhir_mappings.as_of import AsOf
-from hooks.wire import HookRequest, Refusal, draft_orders, lacks_drafts, read_request
+from hooks.wire import Refusal, draft_orders, lacks_drafts, read_request
 
 _LAY_USERS = ("Patient", "RelatedPerson")
 
@@ -29,7 +29,7 @@ class Asked(Struct):
 
 
 async def answer(service: Service, asked: Asked, body: bytes, deadline: float) -> Answer:
-    call = await _call(service, asked, read_request(body, asked.hook), deadline)
+    call = await _call(service, asked, body, deadline)
     if call is None:
         return [], NO_CARDS
     # A call that had to fetch still gets its share for scoring and recording.
@@ -37,10 +37,11 @@ async def answer(service: Service, asked: Asked, body: bytes, deadline: float) -
     return [call.id], await service.dispatcher.answer(call, answer_by)
 
 
-async def _call(service: Service, asked: Asked, request: HookRequest, deadline: float) -> Call | None:
+async def _call(service: Service, asked: Asked, body: bytes, deadline: float) -> Call | None:
     """What a worker needs to answer the request, or None where no model has anything to say."""
-    context, reader, now = request.context, service.reader, time.time()
     active = service.active.alone(asked.model) if asked.model else service.active
+    request = read_request(body, asked.hook, active.decoder)
+    context, reader, now = request.context, service.reader, time.time()
     orders = draft_orders(context)
     server, get = service.clients.source(asked.client, request)
     if any(part in _LAY_USERS for part in context.userId.split("/")[:-1]):

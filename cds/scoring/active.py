@@ -1,6 +1,6 @@
 """The model versions that run together, and the data that they need between them."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from fhir_mappings.searches import IDENTIFIER, is_laboratory, searches, wide_sea
 from fhir_mappings.terminology import TEXT, Terminology
 from hooks.discovery import SERVICES, service_id, services
 from hooks.prefetch import Wanted
+from hooks.wire import HookRequest, request_decoder
 from models.core.chart import DAY, Chart
 from models.core.definition import ActiveVersion
 from models.core.model import Model
@@ -73,6 +74,10 @@ class ActiveModels:
             for model in ("", *self.titles)
             for hook in SERVICES.values()
         }
+
+    @cached_property
+    def decoder(self) -> Callable[[bytes], HookRequest]:
+        return request_decoder(self.searches)
 
     def _in_scope(self, patient: Chart | None) -> list[Model]:
         return [it for it in self.models.values() if patient is None or it.out_of_scope(patient) is None]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hooks.feedback import read_feedback
-from hooks.wire import Refusal, read_request
+from hooks.wire import Refusal, read_request, request_decoder
 
 ANY_JSON = st.recursive(
     st.none()
@@ -29,7 +29,7 @@ def request(**context):
 
 
 def read(body):
-    return read_request(json.dumps(body).encode(), "patient-view")
+    return read_request(json.dumps(body).encode(), "patient-view", request_decoder([]))
 
 
 @given(

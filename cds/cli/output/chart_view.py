@@ -41,7 +41,7 @@ class Explaining(FileJob):
                     explained[partition_of(item.patient, partitions)].append(item)
                 yield resource
 
-        found = extract_from(self.reader, contents, resources(), partitions)
+        found = extract_from(self.reader, contents, resources(), partitions, with_observations=True)
         found.pieces = {
             key: msgspec.msgpack.encode((found.pieces.get(key, b""), explained[key]))
             for key in sorted({*found.pieces, *explained})
