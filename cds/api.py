@@ -46,7 +46,7 @@ def score(
     arguments are those of `read_charts`.
     """
     chosen = site_models(_several(models), _several(model_files))
-    job = Scoring(site_reader(), chosen, parse_each(as_of), _pack_assessments)
+    job = Scoring(site_reader(), chosen, parse_each(as_of), _pack_assessments, whole_charts=False)
     unpack = msgspec.msgpack.Decoder(list[Assessment]).decode
     return [
         assessment for packed in _outputs(source, job, problems, processes) for assessment in unpack(packed)

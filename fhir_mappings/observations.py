@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 from typing import Literal
 
 import msgspec
@@ -74,7 +75,7 @@ class ObservationReader:
         self._by_json = Cache[bytes, Meaning | None](self._plain_meaning)
 
     def read_many(
-        self, observations: Iterable[Observation], server: str | None, since: Since
+        self, observations: Iterable[Observation], server: str | None, since: Since, met: set[str] | None
     ) -> tuple[list[Fact], list[Observation]]:
         """The facts of the ordinary results, as `read` would give them, and the Observations left for it.
 
@@ -91,17 +92,21 @@ class ObservationReader:
                 if meaning.unmapped and quantity is not None:
                     _count(self.unmapped_codes, meaning.unmapped)
                 continue
+            subject, earliest = it.subject, since.get(name, -inf)
+            may_skip = met is None or (subject is not None and subject.reference in met)
+            if may_skip and earliest == inf:
+                continue
             when = parsed(it.effectiveDateTime) or moment(it.effectiveDateTime)
             if when is None or when.span:
                 others.append(it)
                 continue
-            if name in since and when.time < since[name]:
+            if may_skip and when.time < earliest:
                 continue
             if (
                 quantity is None
                 or (value := quantity.value) is None
                 or (conversion := meaning.conversions.get((quantity.code, quantity.unit))) is None
-                or (subject := it.subject) is None
+                or subject is None
                 or not subject.reference
                 or quantity.comparator
                 or it.modifierExtension
@@ -118,6 +123,8 @@ class ObservationReader:
                 continue
             if subject.reference != reference:
                 patient = patient_id(reference := subject.reference, server)
+                if met is not None:
+                    met.add(reference)
             source, updated = "Observation/" + it.id, it.meta.lastUpdated if it.meta else ""
             has_range = it.referenceRange and name in BELIEVABLE
             normal = self._normal(meaning, bytes(it.referenceRange), conversion) if has_range else ()

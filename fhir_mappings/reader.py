@@ -91,10 +91,18 @@ class Reader:
         return _nameless(resource, patient)
 
     def read_many(
-        self, observations: Iterable[Observation], server: str | None = None, since: Since = ALL_TIME
+        self,
+        observations: Iterable[Observation],
+        server: str | None = None,
+        since: Since = ALL_TIME,
+        met: set[str] | None = None,
     ) -> list[Fact]:
-        """The same facts as `read` gives for each, in another order, and much faster."""
-        facts, others = self._observations.read_many(observations, server, since)
+        """The same facts as `read` gives for each, in another order, and much faster.
+
+        With `met`, each subject gets a first fact however old it is, and is added there.
+        """
+        facts, others = self._observations.read_many(observations, server, since, met)
+        since = since if met is None else ALL_TIME
         return facts + [fact for it in others for fact in self.read(widened(it), server, since)]
 
     def _read_parts(self, resource: Resource, parts: Iterable[Valued], patient: str) -> list[Fact]:

@@ -103,7 +103,11 @@ class DatingReader(Reader):
         return dated
 
     def read_many(
-        self, observations: Iterable[Observation], server: str | None = None, since: Since = ALL_TIME
+        self,
+        observations: Iterable[Observation],
+        server: str | None = None,
+        since: Since = ALL_TIME,
+        met: set[str] | None = None,
     ) -> list[Fact]:
         return [fact for it in observations for fact in self.read(widened(it), server)]
 

@@ -13,8 +13,8 @@ from cds.backtesting.setups import Setup
 from cds.backtesting.timeline import Timeline
 from cds.files.facts import ALWAYS, NEVER, unpack
 from cds.files.pipeline import FileJob
-from cds.scoring.active import widest_windows
 from cds.scoring.evaluate import BATCH, ModelResult, evaluate
+from cds.scoring.windows import widest_windows
 from cds.store.record.history import MOST_CARDS
 from fhir_mappings.reader import Reader
 from hooks.cards import Card, advice_card, unchecked_card

@@ -49,7 +49,9 @@ def score(
     when, models = parse_as_of(as_of), site_models(model or (), model_file or ())
     view = PatientView(models)
     run = Run(paths, processes=processes)
-    outputs = run.outputs(Scoring(site_reader(), models, when, json_lines if json else view.pack))
+    outputs = run.outputs(
+        Scoring(site_reader(), models, when, json_lines if json else view.pack, whole_charts=not json)
+    )
     terminal.write(outputs if json else view.text(outputs))
     terminal.report_problems(run)
 

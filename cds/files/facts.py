@@ -18,12 +18,14 @@ from cds.files.contents import Contents
 from cds.problems import Problem
 from fhir_mappings.facts import LOGICAL, NO_SUBJECT, Fact, Stage, identifiers, logical_id, patient_id
 from fhir_mappings.history import as_any_medicine, awaited_medication, drugs
+from fhir_mappings.observations import ALL_TIME, Since
 from fhir_mappings.reader import Reader
 from fhir_mappings.resources import Resource
 from models.core.chart import UNREADABLE, Reason, SetAside
 
 PARTITION_BYTES = 32 * MIB  # of FHIR JSON
 MAX_PARTITIONS = 2_048
+_MOST_MET = 500_000  # which bounds the memory
 
 NOBODY = ""  # in a piece, in place of a patient: a merge follows, and not a fact
 # In place of a patient, before a reference: a fact that waits for it follows, or what it points to.
@@ -85,10 +87,19 @@ def partition_of(patient: str, partitions: int) -> int:
     return crc32(patient.encode()) % partitions
 
 
-def extract(reader: Reader, block: Block, partitions: int, server: str = "") -> Extract:
+class Wanted(Struct):
+    """For a run that needs no whole chart. A patient whose results are all too old is still assessed."""
+
+    since: Since
+    met: set[str] = set()  # the subjects who have a fact
+
+
+def extract(
+    reader: Reader, block: Block, partitions: int, server: str = "", wanted: Wanted | None = None
+) -> Extract:
     """Never raises for bad input. Where a bad line tells whose it is, that patient gets a fact saying so."""
     contents = Contents(block)
-    return extract_from(reader, contents, contents, partitions, server)
+    return extract_from(reader, contents, contents, partitions, server, wanted=wanted)
 
 
 def extract_from(
@@ -98,6 +109,7 @@ def extract_from(
     partitions: int,
     server: str = "",
     with_observations: bool = False,
+    wanted: Wanted | None = None,
 ) -> Extract:
     """`extract`, for a caller that looks at the `resources` of `contents` as they pass.
 
@@ -115,7 +127,10 @@ def extract_from(
     def read() -> Iterator[tuple[Sequence[Fact], str]]:
         """Facts, and any Medication that they wait for."""
         if not with_observations and (observations := contents.observations()):
-            yield reader.read_many(observations, server or _UNKNOWN), ""
+            since, met = (wanted.since, wanted.met) if wanted else (ALL_TIME, None)
+            if met and len(met) > _MOST_MET:
+                met.clear()
+            yield reader.read_many(observations, server or _UNKNOWN, since, met), ""
             return
         for resource in resources:
             medication = ""

@@ -14,13 +14,14 @@ import msgspec
 from cds.files.blocks import MIB, Block, expected_bytes, find_files
 from cds.files.charts import charts
 from cds.files.contents import shortfalls
-from cds.files.facts import Extract, Merge, extract, partition_count
+from cds.files.facts import Extract, Merge, Wanted, extract, partition_count
 from cds.files.merges import moves
 from cds.files.spans import Span, SpanReader, spans_or_blocks
 from cds.files.spool import Spool, batched
 from cds.files.workers import Workers, usable_processes
 from cds.problems import Problem, ProblemList
 from cds.scoring.evaluate import ModelResult, evaluate_all
+from cds.scoring.windows import read_since, widest_windows
 from fhir_mappings.as_of import AsOf
 from fhir_mappings.reader import Reader
 from models.core.chart import Chart
@@ -41,9 +42,10 @@ class FileJob(ABC):
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.spans = SpanReader()
+        self.wanted: Wanted | None = None
 
     def extract(self, block: Block, partitions: int) -> Extract:
-        return extract(self.reader, block, partitions)
+        return extract(self.reader, block, partitions, wanted=self.wanted)
 
     @abstractmethod
     def finish(self, pieces: list[bytes], damaged: bool) -> Iterator[tuple[str, bytes]]:
@@ -59,8 +61,12 @@ class Scoring(FileJob):
         models: Sequence[Model],
         as_of: AsOf | Mapping[str, AsOf],
         write: Callable[[Chart, list[ModelResult]], bytes],
+        whole_charts: bool = True,
     ) -> None:
+        """Without `whole_charts`, results that no model would read may be left off them."""
         super().__init__(reader)
+        if not whole_charts and isinstance(as_of, AsOf) and as_of.time is not None:
+            self.wanted = Wanted(read_since(widest_windows(tuple(models)), as_of.time))
         self._models, self._as_of, self._write = models, as_of, write
 
     def finish(self, pieces: list[bytes], damaged: bool) -> Iterator[tuple[str, bytes]]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cds.fhir_client.fetch_chart import fetch_chart, name_medicines
 from cds.hook_service.respond import NO_CARDS, Call
 from cds.hook_service.service import Service
-from cds.scoring.active import widest_windows
+from cds.scoring.windows import widest_windows
 from cds.settings import FETCH_SHARE, Client
 from fhir_mappings.as_of import AsOf
 from hooks.wire import Refusal, draft_orders, lacks_drafts, read_request

@@ -6,8 +6,8 @@ from uuid import UUID
 from msgspec import Struct
 
 from cds.jobs.keys import digest_of
-from cds.scoring.active import widest_windows
 from cds.scoring.evaluate import ModelResult, evaluate_all
+from cds.scoring.windows import widest_windows
 from models.core.chart import Chart
 from models.core.definition import ActiveVersion
 from models.core.model import Model

@@ -1,12 +1,13 @@
 """The model versions that run together, and the data that they need between them."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
+from cds.scoring.windows import read_since, widest_windows
 from cds.settings import FETCH_SHARE, Settings
 from fhir_mappings.searches import IDENTIFIER, is_laboratory, searches, wide_searches
 from fhir_mappings.terminology import TEXT, Terminology
@@ -111,20 +112,6 @@ class ActiveModels:
         return lambda _: names
 
     def since(self, now: float) -> dict[str, float]:
-        """The time before which no model reads each analyte. Most of a long record is older."""
         if not 0 <= now - self._since[0] <= 60:
-            self._since = (
-                now,
-                {name: now - self.windows[name] - DAY for name in self.windows.keys() & ANALYTES},
-            )
+            self._since = now, read_since(self.windows, now)
         return self._since[1]
-
-
-@lru_cache(maxsize=256)
-def widest_windows(models: tuple[Model, ...]) -> dict[str, float]:
-    """What to keep of a chart so that each of these models finds all that it reads."""
-    windows: dict[str, float] = {}
-    for model in models:
-        for name, seconds in model.windows.items():
-            windows[name] = max(seconds, windows.get(name, 0))
-    return windows

@@ -67,7 +67,7 @@ def test_ids_as_real_clients_send_them(patient):
 
 @pytest.mark.parametrize("odd", ["", [], 5, {}, {"resourceType": "Bundle", "link": "?"}])
 def test_a_prefetch_key_that_is_no_resource_counts_as_left_out(odd):
-    assert read(request() | {"prefetch": {"odd": odd, "none": None}}).prefetch == {"none": None}
+    assert read(request() | {"prefetch": {"patient": odd, "none": None}}).prefetch == {"none": None}
 
 
 def test_a_token_needs_its_server_and_never_shows_in_a_repr():

@@ -17,8 +17,8 @@ from cds.fhir_client.fetch_chart import fetch_chart
 from cds.pages.auth.oauth import Flow, Provider, refused
 from cds.pages.explanation import expired_link, explain, not_on_record
 from cds.pages.site import FORM_SECONDS, PageError, Site, Visit
-from cds.scoring.active import widest_windows
 from cds.scoring.evaluate import evaluate
+from cds.scoring.windows import widest_windows
 from cds.settings import SmartApp
 from cds.store.database import Connection
 from cds.store.record import entries, records

@@ -1,17 +1,22 @@
 """However the work is split, the output is the same."""
 
 import gzip
+import json
 import random
 import subprocess
 import sys
 from itertools import product
 
+import msgspec
 import pytest
 
 import cds
 from cds.files import blocks, facts, pipeline, spool
+from cds.files.site import site_models
+from cds.scoring.evaluate import evaluate_all
 from harness.export import AS_OF, write_export
 from tests.cds.fhir_files import DAY, WARD_MELD, meld, ndjson, run_cds, saved, ward
+from tests.fhir_mappings.records import observation
 from tests.support.shared import SHARED, needs_shared
 
 
@@ -119,3 +124,16 @@ def test_every_outside_file_is_read(capsys):
             assert len({assessment.patient for assessment in scored}) == 76
         else:
             assert run_cds(capsys, "chart", folder)[0] == 0
+
+
+def test_leaving_out_what_no_model_reads_changes_no_assessment_and_loses_no_patient(tmp_path):
+    write_export(tmp_path, 3_000)
+    old = observation(effectiveDateTime="2001-01-01", subject={"reference": "Patient/long-gone"})
+    with (tmp_path / "Observation.ndjson").open("a") as file:
+        file.write(json.dumps(old) + "\n")
+    charts = cds.read_charts(tmp_path, AS_OF)
+    expected = [it.assessment for _, results in evaluate_all(site_models(), charts) for it in results]
+    assert msgspec.to_builtins(cds.score(tmp_path, AS_OF), order="sorted") == msgspec.to_builtins(
+        expected, order="sorted"
+    )
+    assert expected[0].patient == "long-gone"
