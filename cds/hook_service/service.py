@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
@@ -24,7 +24,6 @@ from cds.store.record.entries import patients_with_entries
 from cds.store.reporting.search_gaps import count_gaps
 from cds.store.reporting.unmapped import count_unmapped
 from fhir_mappings.outgoing import prepare_orders
-from fhir_mappings.reader import Unmapped
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,6 @@ class Service:
         self.hidings = Hidings(settings.fhir_servers)
         self.on_exit = ExitStack()
         self._newest_entry = 0.0
-        self.unmapped_elsewhere: deque[Unmapped] = deque(maxlen=1000)  # from large calls
         if active is None:
             with runtime.database.connection() as connection:
                 active = runtime.registry.active(connection)
@@ -87,10 +85,6 @@ class Service:
             return
         with surviving():
             met, gaps, self.gaps = self.reader.take_unmapped(), self.gaps, Counter()
-            while self.unmapped_elsewhere:
-                more = self.unmapped_elsewhere.pop()
-                met.codes.update(more.codes)
-                met.units.update(more.units)
 
             def store() -> None:
                 with self.runtime.database.connection() as connection:

@@ -106,6 +106,7 @@ async def _fetch(visit: Visit, fhir: FhirClient, patient: str) -> Chart:
             AsOf(visit.now, live=True),
             deadline,
             {},
+            hiding=service.hidings.of(fhir.base),
         )
         if not (cause := found.failure):
             return chart
