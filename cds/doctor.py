@@ -25,6 +25,7 @@ from cds.settings import Client, Settings
 from cds.store import schema
 from cds.store.database import CLOCK_SKEW, check_writable, is_pooled
 from cds.store.hidden_results import hidden_by_server, note_hidden
+from cds.store.reporting.growth import RECENT_DAYS, growth
 from cds.store.reporting.search_gaps import recent_gaps
 from cds.urls import secure_url
 from cds.vendors import epic_order_codes, registration, uncoded_orders
@@ -75,6 +76,27 @@ def check_database(runtime: Runtime) -> Iterator[Check]:
         yield Check("FIX", "Clock", f"It differs from PostgreSQL's by {abs(ahead):.0f} s. Set both by NTP.")
     if "off" in (fsync, commit):
         yield Check("note", "PostgreSQL", "A crash can lose records. Turn on fsync and synchronous_commit.")
+
+
+def check_growth(runtime: Runtime) -> Iterator[Check]:
+    days = runtime.settings.retention_days
+    with runtime.database.connection() as connection:
+        it = growth(connection, days)
+    rate = f"{it.evaluations_a_day:,.0f} evaluations and about {_size(it.bytes_a_day)} a day"
+    yield Check("ok", "Record", f"{_size(it.database_bytes)}. The last {RECENT_DAYS} days added {rate}.")
+    if not days:
+        yearly = f"A year at this rate adds {_size(365 * it.bytes_a_day)}."
+        yield Check("note", "Retention", f"Nothing is deleted. {yearly} Set `retention_days` to limit it.")
+    elif it.overdue:
+        yield Check("FIX", "Retention", f"Records are older than {days} days. Run `cds scheduler`.")
+    else:
+        yield Check(
+            "ok", "Retention", f"{days} days, which at this rate take {_size(days * it.bytes_a_day)}."
+        )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def check_broker(runtime: Runtime) -> Iterator[Check]:

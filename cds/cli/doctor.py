@@ -36,7 +36,7 @@ def doctor(
         if database[0].verdict == "ok":
             with runtime.database.connection() as connection:
                 active = runtime.registry.active(connection)
-            database += doctor.check_gaps(runtime)
+            database += [*doctor.check_growth(runtime), *doctor.check_gaps(runtime)]
         else:
             active = runtime.registry.of(active_versions({}, runtime.registry.shipped.values(), []))
         outside = doctor.check_outside(runtime, active, patient, token, time.time())

@@ -22,9 +22,9 @@ class StoredCard(Struct):
 
 _READ = """
 select body::text, card.user_id, origin, encounter, version is not null,
-       evaluation.id, card.server, chart, chart_format,
+       evaluation.id, card.server, chart, chart_format, as_of,
        array(
-           select detail::text from assessment as it
+           select detail::text from whole_assessment as it
            where it.evaluation = evaluation.id and not silent and case
                when card.version is not null then (it.model, it.version) = (card.model, card.version)
                else json_array_length(detail->'unchecked') > 0 and not exists (
@@ -32,7 +32,7 @@ select body::text, card.user_id, origin, encounter, version is not null,
                    where (own.evaluation, own.model, own.version) = (it.evaluation, it.model, it.version))
            end
            order by it.model)
-from card join evaluation on evaluation.id = card.evaluation where card.id = %s
+from card join whole_evaluation as evaluation on evaluation.id = card.evaluation where card.id = %s
 """
 
 

@@ -18,9 +18,11 @@ class Evaluation(Struct):
     assessments: list[Assessment]
 
     @classmethod
-    def of(cls, id: UUID, server: str, chart: bytes, chart_format: int, details: list[str]) -> "Evaluation":
+    def of(
+        cls, id: UUID, server: str, chart: bytes, chart_format: int, as_of: float | None, details: list[str]
+    ) -> "Evaluation":
         assessments = [msgspec.json.decode(detail, type=Assessment) for detail in details]
-        return cls(id, server, unpack_chart(chart, chart_format), assessments)
+        return cls(id, server, unpack_chart(chart, chart_format, as_of), assessments)
 
 
 def keep_words(
@@ -34,12 +36,12 @@ def keep_words(
 def stored_evaluation(connection: Connection, evaluation: UUID) -> Evaluation | None:
     row = connection.execute(
         """
-        select server, chart, chart_format,
-               array(select detail::text from assessment
+        select server, chart, chart_format, as_of,
+               array(select detail::text from whole_assessment
                      where evaluation = it.id and not silent order by model),
                (select json_object_agg(model, array[summary, level]) from worklist_entry
                 where evaluation = it.id and level <> 'unchecked')
-        from evaluation as it where id = %s
+        from whole_evaluation as it where id = %s
         """,
         [evaluation],
     ).fetchone()

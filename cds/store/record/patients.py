@@ -4,7 +4,8 @@ A table is covered here if it has `server` and `patient` columns, so a new one c
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ _BY_REFERENCE = {
     "feedback": f"card in (select id::text from card where {_OF_PATIENT})",
     "assessment": f"evaluation in (select id from evaluation where {_OF_PATIENT})",
 }
+_WHOLE = {"evaluation": "whole_evaluation", "assessment": "whole_assessment"}
 _DATED_BY = {
     "feedback": "recorded_at",
     "undelivered": "recorded_at",
@@ -27,6 +29,7 @@ _DATED_BY = {
     "page_view": "viewed_at",
 }
 _EXPIRY_BATCH = 5000
+_DELETING = 0x1ABCDE1E
 _MAY_HOLD = """
 select server from job where state = 'running'
 union select server from erasure where digest = patient_digest(server, %s)
@@ -52,14 +55,23 @@ def _tables(connection: Connection) -> list[str]:
     return [name for (name,) in rows]
 
 
-def _statements(connection: Connection, verb: str) -> dict[str, sql.Composed]:
-    conditions = _BY_REFERENCE | dict.fromkeys(_tables(connection), _OF_PATIENT)
-    return {
-        table: sql.SQL("{} from {} as row where {}").format(
-            sql.SQL(verb), sql.Identifier(table), sql.SQL(condition)
-        )
-        for table, condition in conditions.items()
-    }
+def _conditions(connection: Connection) -> dict[str, str]:
+    return _BY_REFERENCE | dict.fromkeys(_tables(connection), _OF_PATIENT)
+
+
+def _statement(verb: str, table: str, condition: str) -> sql.Composed:
+    return sql.SQL("{} from {} as row where {}").format(
+        sql.SQL(verb), sql.Identifier(table), sql.SQL(condition)
+    )
+
+
+@contextmanager
+def _deleting(connection: Connection) -> Iterator[None]:
+    """A transaction, one at a time: two that hand charts on to each other's rows would deadlock."""
+    with connection.transaction():
+        connection.execute("set transaction isolation level read committed")
+        connection.execute("select pg_advisory_xact_lock(%s)", [_DELETING])
+        yield
 
 
 def find_server(connection: Connection, patient: str, server: str | None) -> str:
@@ -85,18 +97,21 @@ def find_server(connection: Connection, patient: str, server: str | None) -> str
 def export(connection: Connection, server: str, patient: str) -> dict[str, Any]:
     with connection.transaction():
         connection.execute("set transaction isolation level repeatable read")
-        record = {
-            table: [row for (row,) in connection.execute(statement, {"server": server, "patient": patient})]
-            for table, statement in _statements(connection, "select to_json(row)").items()
-        }
+        record = {}
+        for table, condition in _conditions(connection).items():
+            query = _statement("select to_json(row)", _WHOLE.get(table, table), condition)
+            record[table] = [
+                row for (row,) in connection.execute(query, {"server": server, "patient": patient})
+            ]
     for row in record["evaluation"]:
-        row["chart"] = msgspec.to_builtins(unpack_chart(bytes.fromhex(row["chart"][2:]), row["chart_format"]))
+        chart = unpack_chart(bytes.fromhex(row["chart"][2:]), row["chart_format"], row.pop("as_of"))
+        row["chart"] = msgspec.to_builtins(chart)
     return {"server": server, "patient": patient} | record
 
 
 def ids_of(connection: Connection, server: str, patient: str) -> set[str]:
     """The patient's id, and each that was merged with it."""
-    query = f"select chart, chart_format from evaluation where {_OF_PATIENT}"
+    query = f"select chart, chart_format from evaluation where {_OF_PATIENT} and chart is not null"
     rows = connection.execute(query, {"server": server, "patient": patient})
     charts = [unpack_chart(*row) for row in rows]
     return {patient, *(other for it in charts for other in (it.patient, *it.merged) if other)}
@@ -134,12 +149,25 @@ def cards_of(connection: Connection, server: str, patient: str) -> set[str]:
 
 def erase(connection: Connection, server: str, patient: str) -> dict[str, int]:
     """The rows deleted, by table."""
-    with connection.transaction():
+    counts = {}
+    with _deleting(connection):
         cards_of(connection, server, patient)
-        return {
-            table: connection.execute(statement, {"server": server, "patient": patient}).rowcount
-            for table, statement in _statements(connection, "delete").items()
-        }
+        for table, condition in _conditions(connection).items():
+            # Assessments go with their evaluation, once a call that came since has taken what it repeats.
+            statement = _statement("select" if table == "assessment" else "delete", table, condition)
+            counts[table] = connection.execute(statement, {"server": server, "patient": patient}).rowcount
+    return counts
+
+
+EXPIRED = """recorded_at < {} and not exists (
+    select from worklist_entry where evaluation = evaluation.id and not followed_up)"""
+_EXPIRE = f"""
+with old as (select id from evaluation where {EXPIRED.format("%s")} limit %s),
+said as (
+    delete from feedback where card in (select card.id::text from card join old on old.id = evaluation)
+)
+delete from evaluation where id in (select id from old)
+"""
 
 
 def expire(connection: Connection, days: int) -> int:
@@ -149,21 +177,10 @@ def expire(connection: Connection, days: int) -> int:
     """
     cutoff = connection.execute("select now() - make_interval(days => %s)", [days]).fetchall()[0][0]
     total = 0
-    while deleted := connection.execute(
-        """
-        with old as (
-            select id from evaluation where recorded_at < %s and not exists (
-                select from worklist_entry where evaluation = evaluation.id and not followed_up)
-            limit %s
-        ),
-        said as (
-            delete from feedback
-            where card in (select card.id::text from card join old on old.id = evaluation)
-        )
-        delete from evaluation where id in (select id from old)
-        """,
-        [cutoff, _EXPIRY_BATCH],
-    ).rowcount:
+    deleted = None
+    while deleted != 0:
+        with _deleting(connection):
+            deleted = connection.execute(_EXPIRE.encode(), [cutoff, _EXPIRY_BATCH]).rowcount
         total += deleted
     for table, column in _DATED_BY.items():
         statement = sql.SQL("delete from {} as row where {} < %s and {}").format(

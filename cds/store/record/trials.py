@@ -38,13 +38,14 @@ class Scoring(Struct):
 
 # A version that does not apply to a chart leaves no row, and nor does one that is not running.
 _MET = """
-with mine as not materialized (select * from assessment where (model, version) = (%(model)s, %(version)s)),
-theirs as not materialized (select * from assessment where (model, version) = (%(model)s, %(other)s)),
+with mine as not materialized (
+    select * from whole_assessment where (model, version) = (%(model)s, %(version)s)),
+theirs as not materialized (select * from whole_assessment where (model, version) = (%(model)s, %(other)s)),
 met as not materialized (
     select it.*, mine.detail::text as mine, theirs.detail::text as theirs,
            coalesce(mine.result, mine.status, 'not-applicable') as result,
            coalesce(theirs.result, theirs.status, 'not-applicable') as other_result
-    from mine full join theirs using (evaluation) join evaluation as it on it.id = evaluation
+    from mine full join theirs using (evaluation) join whole_evaluation as it on it.id = evaluation
     where it.id not in (select unnest(%(unshared)s::uuid[])) and (
         %(other)s::text is null or (mine.model is not null and theirs.model is not null)
         or it.recorded_at >= (
@@ -61,7 +62,7 @@ _MINE_ADVISES, _THEIRS_ADVISES = _ADVISES.format("mine"), _ADVISES.format("their
 def one_sided(connection: Connection, trial: Trial) -> Iterator[tuple[UUID, str, Chart]]:
     """Since both were added, each chart that only one has a row for, with the version that has none."""
     query = f"""{_MET}
-        select id, case when mine is null then %(version)s else %(other)s end, chart, chart_format
+        select id, case when mine is null then %(version)s else %(other)s end, chart, chart_format, as_of
         from met where mine is null or theirs is null"""
     with connection.transaction(), connection.cursor("one_sided", binary=True) as cursor:
         for id, absent, *chart in cursor.execute(query, asdict(trial)):
@@ -114,7 +115,7 @@ def _one_each(
     connection: Connection, trial: Trial, server: str | None, before: Mapping[str, float], order: str
 ) -> Iterator[Scoring]:
     query = f"""{_MET}
-        select patient, chart, chart_format, mine, theirs from met where id in (
+        select patient, mine, theirs, chart, chart_format, as_of from met where id in (
             select distinct on (patient) id
             from met join unnest(%(ids)s::text[], %(before)s::float8[]) as listed (patient, before)
                      using (patient)
@@ -123,5 +124,5 @@ def _one_each(
     given = asdict(trial) | {"server": server, "ids": list(before), "before": list(before.values())}
     decode = msgspec.json.Decoder(Assessment).decode
     with connection.transaction(), connection.cursor("scorings", binary=True) as cursor:
-        for patient, chart, chart_format, *details in cursor.execute(query.encode(), given):
-            yield Scoring(patient, unpack_chart(chart, chart_format), [it and decode(it) for it in details])
+        for patient, mine, theirs, *chart in cursor.execute(query.encode(), given):
+            yield Scoring(patient, unpack_chart(*chart), [it and decode(it) for it in (mine, theirs)])

@@ -55,7 +55,7 @@ with fresh as materialized (
 ), assessed as materialized (
     select source, day, it.* from fresh, lateral (
         select evaluation, model, version, silent, coalesce(result, status) as result, held_back, detail
-        from assessment where evaluation = fresh.id and not exists (
+        from whole_assessment as assessment where evaluation = fresh.id and not exists (
             select from retry, lateral (select from assessment as before
                                         where (before.evaluation, before.model) = (earlier, assessment.model)
                                         offset 0) as before
