@@ -49,7 +49,7 @@ def score(
     job = Scoring(site_reader(), chosen, parse_each(as_of), _pack_assessments, whole_charts=False)
     unpack = msgspec.msgpack.Decoder(list[Assessment]).decode
     return [
-        assessment for packed in _outputs(source, job, problems, processes) for assessment in unpack(packed)
+        assessment for packed in outputs_of(source, job, problems, processes) for assessment in unpack(packed)
     ]
 
 
@@ -69,7 +69,7 @@ def read_charts(
     Large inputs use several processes, unless `processes` says how many.
     """
     job = Scoring(site_reader(), (), parse_each(as_of), _pack_chart)
-    return map(msgspec.msgpack.Decoder(Chart).decode, _outputs(source, job, problems, processes))
+    return map(msgspec.msgpack.Decoder(Chart).decode, outputs_of(source, job, problems, processes))
 
 
 def backtest(
@@ -106,7 +106,7 @@ def backtest(
         answer=answer,
         sample=sample,
     )
-    return plan.result(_outputs(source, plan.job, problems, processes))
+    return plan.result(outputs_of(source, plan.job, problems, processes))
 
 
 def advise(assessment: Assessment) -> Advice | None:
@@ -128,7 +128,7 @@ def _pack_chart(chart: Chart, results: Sequence[ModelResult]) -> bytes:
     return _pack(chart)
 
 
-def _outputs(
+def outputs_of(
     source: Source, job: FileJob, problems: list[Problem] | None, processes: int | None
 ) -> Iterator[bytes]:
     """Reads all the input at once, so that it is the call which raises and not a later loop."""

@@ -2,15 +2,19 @@
 
 import csv
 import os
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
 
-from cds.api import read_charts
+from cds.api import outputs_of
+from cds.backtesting.dating import day_of
+from cds.backtesting.known import Known, KnownOn
 from cds.files.site import site_models, site_reader
 from models.catalogue import build
 from models.colorectal import Colorectal
@@ -69,8 +73,10 @@ def read_cohort(
     if outcomes is None:
         return Cohort.of_table(read_table(_only(paths), outcome, columns=columns), outcome, model)
     patients = _listed(outcomes, outcome, columns)
+    notes: list[str] = []
     found = {
-        chart.patient: chart.within(model.windows) for chart in _charts(paths, patients, _as_of(patients))
+        chart.patient: chart.within(model.windows)
+        for chart in _charts(paths, patients, _as_of(patients), notes.append)
     }
     if not found:
         raise LabcardsError(f"None of the patients in {outcomes} is in the FHIR data.")
@@ -79,10 +85,9 @@ def read_cohort(
         found.get(patient) or Chart(patient, 0, unavailable=frozenset(model.windows))
         for patient in patients.ids
     ]
-    absent = len(charts) - len(found)
-    return Cohort(
-        patients, outcome, charts, [f"{absent:,} listed patients are not in the FHIR data."] if absent else []
-    )
+    if absent := len(charts) - len(found):
+        notes.append(f"{absent:,} listed patients are not in the FHIR data.")
+    return Cohort(patients, outcome, charts, notes)
 
 
 def read_record(
@@ -266,5 +271,17 @@ def _as_of(patients: Patients) -> Floats:
     return patients.every_date("as_of")
 
 
-def _charts(paths: Sequence[File], patients: Patients, days: Floats) -> Iterator[Chart]:
-    return read_charts(paths, dict(zip(patients.ids, map(iso_day, days.tolist()), strict=True)))
+def _charts(
+    paths: Sequence[File], patients: Patients, days: Floats, tell: Callable[[str], None] = warnings.warn
+) -> Iterator[Chart]:
+    """With only what was known on each one's day. What was written later may give the outcome away."""
+    ordinals = {id: day_of(iso_day(day)) for id, day in zip(patients.ids, days.tolist(), strict=True)}
+    late = undated = 0
+    outputs = outputs_of(paths, KnownOn(site_reader(), ordinals), None, None)
+    for known in map(msgspec.msgpack.Decoder(Known).decode, outputs):
+        late, undated = late + known.late, undated + known.undated
+        yield known.chart
+    if late:
+        tell(f"Records left out since they were issued or recorded after the day of scoring: {late:,}.")
+    if undated:
+        tell(f"Records left out since nothing dates them, so they may be from after that day: {undated:,}.")

@@ -81,7 +81,7 @@ def read_condition(resource: Resource, patient: str, terminology: Terminology) -
     names = terminology.findings[resource.code or _NO_CODE]
     if not names:
         return []
-    clinical, verification = _codes(resource.clinicalStatus), _codes(resource.verificationStatus)
+    clinical, verification = status_codes(resource.clinicalStatus), status_codes(resource.verificationStatus)
     abated = resource.abatementPeriod or Period()
     onset = resource.onsetDateTime or (resource.onsetPeriod or Period()).start
     onset = onset or date_in_words(resource.onsetString, resource.recordedDate)
@@ -221,7 +221,7 @@ def drugs(resource: Resource, terminology: Terminology) -> set[str]:
         return names
     dosages = (resource.dosage,) if isinstance(resource.dosage, Dosage) else resource.dosage
     routes = [dosage.route for dosage in (*dosages, *resource.dosageInstruction) if dosage.route]
-    route = " ".join(word for it in routes for word in (it.words(), *_codes(it)))
+    route = " ".join(word for it in routes for word in (it.words(), *status_codes(it)))
     if ON_THE_SURFACE.search(f"{route} {concepts[0].words()[:500]}"):
         return set()
     if any(terminology.drugs[it] & {CALCIUM_OR_D, PLAIN_D} == {CALCIUM_OR_D} for it in concepts):
@@ -233,7 +233,7 @@ def _instant(time: str, status: str) -> Period:
     return Period(time, "" if status == "in-progress" else time)
 
 
-def _codes(status: Concept | str) -> set[str]:
+def status_codes(status: Concept | str) -> set[str]:
     if isinstance(status, str):
         return {status.lower()}
     return {status.text.lower(), *(coding.code.lower() for coding in status.coding)}

@@ -81,6 +81,7 @@ class Timing(Struct, gc=False):
 
 class Meta(Struct, gc=False):
     lastUpdated: str = ""
+    versionId: object = None  # only a hint, so no form of it spoils a resource
 
 
 class Present(Struct, gc=False):

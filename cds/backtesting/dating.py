@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from cds.files.facts import ALWAYS, NEVER, DatedFact
 from fhir_mappings.cache import Cache
 from fhir_mappings.facts import Fact, Stage, patient_id
-from fhir_mappings.history import _codes
+from fhir_mappings.history import status_codes
 from fhir_mappings.narrow import Observation, widened
 from fhir_mappings.observations import ALL_TIME, Since, time_text
 from fhir_mappings.reader import Reader
@@ -142,7 +142,9 @@ def _dated(facts: Sequence[Fact], since: int, until: int, doubt: str) -> list[Da
 
 
 def _stamp(resource: Resource) -> str:
-    return resource.meta.lastUpdated if resource.meta else ""
+    """When it was last changed. A first version never was: its stamp may be that of a bulk load."""
+    meta = resource.meta
+    return meta.lastUpdated if meta and meta.versionId not in ("1", 1) else ""
 
 
 def _first_known(resource: Resource, facts: Sequence[Fact]) -> tuple[int, str]:
@@ -205,7 +207,7 @@ def _undo(resource: Resource, facts: Sequence[Fact]) -> tuple[Resource, str] | N
 
 def _undo_condition(condition: Resource, stage: Stage) -> tuple[Resource, str] | None:
     if stage is Stage.WITHDRAWN:
-        verification = _codes(condition.verificationStatus)
+        verification = status_codes(condition.verificationStatus)
         if "differential" in verification:
             return None
         return replace(

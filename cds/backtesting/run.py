@@ -27,7 +27,7 @@ _DOUBTS = {
     dating.UNDATED: "Records with no date at all, which were left out of every day",
     dating.NOT_ISSUED: "Results with no `issued`, taken as known on the day of the sample",
     dating.NOT_RECORDED: "Diagnoses with no `recordedDate`, taken as known from their onset",
-    dating.CHANGED_BY_STAMP: "Ends and withdrawals dated by `meta.lastUpdated`, which a bulk load resets",
+    dating.CHANGED_BY_STAMP: "Ends and withdrawals dated by `meta.lastUpdated`, which any later write resets",
     dating.CHANGE_UNDATED: "Ends and withdrawals with no date, taken to have been so from the start",
 }
 

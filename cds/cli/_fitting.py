@@ -1,6 +1,7 @@
 """Options and output that `cds fit`, `cds thresholds` and `cds validate` share."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +46,7 @@ def meanings(columns: list[str] | None) -> dict[str, str]:
 
 def prepare(output: Path | None = None, overwrite: bool = False) -> None:
     """Refuse a file that cannot be written now, rather than after the work. Call before importing NumPy."""
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"  # without a line of our source
     # These matrices are thin, so more threads only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if output and output.exists() and not overwrite:

@@ -64,6 +64,9 @@ def days_with(name, *resources):
         ({"issued": f"{on(2)}T03:00:00Z"}, 1),  # still that evening, where it was taken
         ({"meta": {"lastUpdated": f"{on(6)}T12:00:00Z"}}, 1),  # a server may be loaded at any time
         ({"meta": {"lastUpdated": f"{on(6)}T12:00:00Z"}, "status": "corrected"}, 6),
+        ({"meta": {"lastUpdated": f"{on(6)}T12:00:00Z", "versionId": "2"}, "status": "corrected"}, 6),
+        ({"meta": {"lastUpdated": f"{on(6)}T12:00:00Z", "versionId": "1"}, "status": "corrected"}, 1),
+        ({"meta": {"versionId": [None]}}, 1),
         ({"effectiveDateTime": "", "effectivePeriod": {"start": on(1), "end": on(3)}}, 3),
     ],
 )

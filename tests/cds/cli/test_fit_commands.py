@@ -173,6 +173,23 @@ def test_validating_on_fhir_counts_patients_who_are_not_there(run, tmp_path):
     assert [(item["patients"], item["name"][:15]) for item in v["unscored"]] == [(2, "Could not check")]
 
 
+def test_what_was_written_after_the_day_of_scoring_cannot_give_the_outcome_away(run, tmp_path):
+    records = [one for n in range(20) for one in cirrhotic(f"p{n}")]
+    for n in range(12, 20):  # drawn on the day, and reported when the patient had died
+        late = result(f"p{n}", "1975-2", 30, "mg/dL", f"{DAY}T23:00:00Z")
+        records.append(late | {"id": f"late-{n}", "issued": "2099-01-01T00:00:00Z"})
+    records[1]["recordedDate"] = "2099-01-01"
+    saved(tmp_path, ndjson(records))
+    rows = "".join(f"p{n},{DAY},{n >= 12}\n" for n in range(20))
+    Path("outcomes.csv").write_text("patient,as_of,died\n" + rows)
+    given = "export.ndjson --outcomes outcomes.csv --outcome died"
+    v = json.loads(run(f"validate {given} --model cirrhosis --json"))
+    assert (v["with_score"], v["auc"]["value"]) == (19, pytest.approx(0.5))
+    assert "issued or recorded after the day of scoring: 9." in json.dumps(v)
+    run(f"fit table {given} --inputs bilirubin_total -o table.csv")
+    assert set(pl.read_csv("table.csv")["bilirubin_total (mg/dL)"]) == {1}
+
+
 def test_trees_see_the_same_features_in_fhir_as_in_a_table(run, tmp_path):
     counts = simulate(250, 100, ("haemoglobin",), loss=3).with_columns(
         pl.col("patient").cast(str), sex=pl.lit("male")
