@@ -3,7 +3,6 @@
 import getpass
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -87,22 +86,6 @@ def roll_back(connection: Connection, model: str) -> str:
         raise LabcardsError(f"{model} has no promotion to roll back.")
     _change(connection, "rollback", model, live[0], "silent = false, promoted_at = null")
     return live[0]
-
-
-def compare(connection: Connection, model: str, version: str) -> list[tuple[Any, ...]]:
-    """The live result, this version's silent result, and how often they met on one chart."""
-    return connection.execute(
-        """
-        select coalesce(live.result, live.status, 'not-applicable'),
-               coalesce(trial.result, trial.status), count(*)
-        from assessment as trial
-        left join assessment as live on (live.evaluation, live.model) = (trial.evaluation, trial.model)
-                                    and not live.silent
-        where (trial.model, trial.version) = (%s, %s) and trial.silent
-        group by 1, 2 order by 1, 2
-        """,
-        [model, version],
-    ).fetchall()
 
 
 def has_been_live(connection: Connection, model: str, version: str) -> bool:

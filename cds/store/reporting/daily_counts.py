@@ -40,10 +40,17 @@ select least(
     (select recorded_at from feedback where recorded_at > %(start)s order by 1 offset %(size)s limit 1))
 """
 
+# While a model's mode is `silent`, its current version is silent too. That one was shipped or promoted.
+_WAS_ON_TRIAL = """coalesce((
+    select action = 'add' from model_change as change
+    where (change.model, change.version) = ({0}.model, {0}.version) and changed_at <= trial.recorded_at
+      and action in ('add', 'promote')
+    order by changed_at desc limit 1), false)"""
+
 # Each `offset 0` keeps a subquery on its index, whatever the planner believes of a narrow span of time.
-_COUNT = """
+_COUNT = f"""
 with fresh as materialized (
-    select id, path, case when hook_instance is null then 'jobs' else 'hooks' end as source,
+    select id, recorded_at, path, case when hook_instance is null then 'jobs' else 'hooks' end as source,
            -- A job may assess as of a day long past.
            (case when hook_instance is null then recorded_at else evaluated_at end at time zone 'UTC')::date
                as day,
@@ -53,7 +60,7 @@ with fresh as materialized (
       and (hook_instance is not null or user_id is null)  -- a SMART launch is neither
       and not exists (select from undelivered where undelivered.evaluation = id offset 0)
 ), assessed as materialized (
-    select source, day, it.* from fresh, lateral (
+    select source, day, recorded_at, it.* from fresh, lateral (
         select evaluation, model, version, silent, coalesce(result, status) as result, held_back, detail
         from whole_assessment as assessment where evaluation = fresh.id and not exists (
             select from retry, lateral (select from assessment as before
@@ -79,7 +86,7 @@ with fresh as materialized (
     select card.id from fresh, lateral (select id from card where evaluation = fresh.id offset 0) as card
     where exists (select from feedback where feedback.card = card.id::text offset 0)
     union
-    select case when card ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' then card::uuid end
+    select case when card ~ '^[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}$' then card::uuid end
     from feedback where recorded_at > %(start)s and recorded_at <= %(end)s
 ), answered as materialized (
     -- A card's last word at the end of the step, less the one that was counted before it.
@@ -99,7 +106,7 @@ with fresh as materialized (
              order by given_at desc, max(recorded_at) desc, outcome limit 1) as said
 ), counted (source, day, model, measure, key, count, value) as (
     select source, day, model, 'result', result, 1, 0::float8 from read
-    union all select source, day, model, 'unchecked', '', 1, 0 from read where unchecked <> '{}'
+    union all select source, day, model, 'unchecked', '', 1, 0 from read where unchecked <> '{{}}'
     union all select source, day, model, 'missing', unnest(missing), 1, 0 from read
     union all
     select source, day, model, 'input', input.key, 1, case jsonb_typeof(input.value->'value')
@@ -110,9 +117,10 @@ with fresh as materialized (
     union all
     select source, day, model, 'trial', concat_ws(' ', version, coalesce((
         select coalesce(live.result, live.status) from assessment as live
-        where (live.evaluation, live.model) = (trial.evaluation, trial.model) and not live.silent limit 1
+        where (live.evaluation, live.model) = (trial.evaluation, trial.model)
+          and not (live.silent and {_WAS_ON_TRIAL.format("live")}) order by live.silent limit 1
     ), 'not-applicable'), result), 1, 0
-    from assessed as trial where silent
+    from assessed as trial where silent and {_WAS_ON_TRIAL.format("trial")}
     union all select source, day, model, 'fired', indicator, 1, 0 from fired
     union all select source, day, model, 'rule', it->>'rule', 1, 0
     from read, json_array_elements(rules) as it where it->>'concern' is not null
@@ -151,7 +159,7 @@ def count_step(connection: Connection, size: int) -> bool:
         end = horizon if last else full_at
         if end > mark[0]:
             connection.execute("set local jit = off")
-            connection.execute(_COUNT, step | {"end": end}, prepare=False)
+            connection.execute(_COUNT.encode(), step | {"end": end}, prepare=False)
             connection.execute("update daily_count_mark set counted_to = %s", [end])
     return last
 

@@ -8,7 +8,7 @@ import pytest
 from msgspec import Raw
 
 from cds.pages.monitoring import ModelStatistics
-from cds.store.record import records, versions
+from cds.store.record import records, trials
 from cds.store.record.records import AssessmentRow, Batch, CardRow, EvaluationRow
 from cds.store.reporting.daily_counts import count_step, read_counts, uncounted
 from cds.store.schema import migrate
@@ -21,6 +21,7 @@ from models.core.assessment import Assessment, Concern, Fired, Used
 def connection(database_url):
     with psycopg.connect(database_url, autocommit=True) as connection:
         migrate(connection)
+        connection.execute("insert into model_change values ('epoch', 'someone', 'add', 'm', '2')")
         yield connection
 
 
@@ -94,9 +95,8 @@ def test_counts_made_in_steps_equal_a_scan_of_the_record(connection, seed):
     assert min(scanned) > 0
     assert (counted.assessed, counted.fired, counted.accepted, counted.overridden) == scanned
     assert counted.reasons == [("Already known and being managed", counted.overridden)]
-    assert counted.trials["2"].met == {
-        (live, it): n for live, it, n in versions.compare(connection, "m", "2")
-    }
+    pairs = trials.pairs(connection, trials.Trial("m", "2", "1"))
+    assert counted.trials["2"].met == {(it.other_result, it.result): it.charts for it in pairs}
 
 
 @pytest.mark.parametrize("size", [1, 100])
@@ -158,6 +158,26 @@ def test_a_long_backlog_is_counted_in_steps(connection):
     assert standing(connection).assessed == 3
     assert count_step(connection, 10)
     assert standing(connection).assessed == 5
+
+
+def test_a_trial_is_held_against_the_current_version_while_the_model_is_silent(connection):
+    batch = Batch()
+    for current, candidate in [
+        ("low", "low"),
+        ("low", "low"),
+        ("low", "high"),
+        (None, "high"),
+        ("low", None),
+    ]:
+        call(batch, current, silent=candidate)
+    for row in batch.assessments:
+        row.silent = True
+    records.write(connection, batch.encode())
+    connection.execute("insert into model_change values (now(), 'someone', 'promote', 'm', '2')")
+    count_all(connection)
+    assert {version: it.met for version, it in standing(connection).trials.items()} == {
+        "2": {("low", "low"): 2, ("low", "high"): 1, ("not-applicable", "high"): 1}
+    }
 
 
 def test_jobs_are_counted_apart_and_on_the_day_they_ran(connection):
