@@ -87,9 +87,16 @@ def send_tasks(runtime: Runtime, connection: Connection, server: str) -> bool:
 
 
 def _take(runtime: Runtime, connection: Connection, channel: Channel, server: str | None) -> list[Alert]:
-    taken = []
-    for alert in alerts.take(connection, channel, server, BATCH):
-        if alert.entry.followed_up_at or alert.entry.level not in runtime.settings.alert_levels:
+    """What is dropped is raised again by a later run, if it is then to be sent."""
+    taken, due = [], alerts.take(connection, channel, server, BATCH)
+    live = runtime.registry.active(connection).live if due else {}
+    for alert in due:
+        entry = alert.entry
+        if (
+            entry.followed_up_at
+            or entry.level not in runtime.settings.alert_levels
+            or entry.model not in live
+        ):
             alerts.drop(connection, alert)
         else:
             taken.append(alert)

@@ -60,7 +60,12 @@ def site(world):
     vars(world.fhir).update(resources={}, tasks=[], calls=[], intercept=lambda *_: None)
     vars(world.receiver).update(status=204, tries=[], events={})
     yield world
-    for table in ("sweep", "watched_server", "pending_patient", "job", "evaluation", "screened_patient"):
+    for table in ("sweep", "watched_server", "pending_patient", "job"):
+        world.sql(f"delete from {table}")
+    # A patient who is being fetched again is held only by this lock, and would be listed in the next test.
+    here = "database = (select oid from pg_database where datname = current_database())"
+    wait_for(lambda: not world.sql(f"select from pg_locks where locktype = 'advisory' and {here}"))
+    for table in ("evaluation", "screened_patient"):
         world.sql(f"delete from {table}")
 
 
@@ -163,6 +168,24 @@ def test_an_outage_loses_nothing_but_what_was_followed_up_meanwhile(site, tmp_pa
     site.sql("update alert set due_at = now()")
     wait_for(lambda: not site.sql("select from alert where due_at is not null"))
     assert [len(site.receiver.about(it)) for it in patients] == [0] + [1] * (3 * BATCH - 1)
+
+
+def test_an_alert_that_waits_is_not_sent_once_its_model_is_silent(tmp_path, postgres_server, redis_server):
+    path = saved(tmp_path / "a.ndjson", patient := adult(15.2))
+    with (
+        Receiver() as receiver,
+        with_jobs(tmp_path, postgres_server, redis_server, webhook=receiver.setting) as site,
+    ):
+        receiver.status = 503
+        site.cds("screen", path, check=False)
+        site.worker.kill()
+        receiver.status = 204
+        site.sql("update alert set due_at = now()")
+        site.environment["CDS_MODES"] = json.dumps({"hypercalcaemia": "silent"})
+        site.start_worker(1)
+        site.cds("screen", saved(tmp_path / "b.ndjson", adult(9.4)))  # which wakes the worker
+        wait_for(lambda: not site.sql("select from alert where due_at is not null"))
+        assert receiver.about(patient) == []
 
 
 def test_a_clinician_who_cannot_be_read_holds_nothing_up(site):
