@@ -89,6 +89,7 @@ class OpenId(Registration):
     worklist_role: str = "labcards-worklist"
     monitoring_role: str = "labcards-monitoring"
     session_minutes: int = Field(default=60, ge=1, le=24 * 60)
+    post_logout_redirect_uri: SecureUrl | None = None  # no default: a provider refuses one not registered
 
 
 class SmartApp(Registration):

@@ -67,6 +67,27 @@ def test_someone_with_the_role_signs_in_and_acts_under_their_name(site, provider
     assert "did not ask who you are" in browser.get("/worklist").text
 
 
+def test_signing_out_asks_the_provider_to_come_back_where_the_site_says(
+    tmp_path, postgres_server, redis_server, provider, monkeypatch
+):
+    def answer(path, *rest, usual=provider.answer):
+        status, body = usual(path, *rest)
+        is_metadata = path.endswith("openid-configuration")
+        return status, body | {"end_session_endpoint": f"{provider.url}/bye"} if is_metadata else body
+
+    monkeypatch.setattr(provider, "answer", answer)
+    provider.claims = {"roles": BOTH}
+    oidc = settings_for(provider)["oidc"] | {"post_logout_redirect_uri": "https://cds.example.org/signed-out"}
+    with (
+        deployed(tmp_path, postgres_server, redis_server, worker=False, oidc=oidc) as site,
+        httpx.Client(base_url=site.url, follow_redirects=True, timeout=30) as browser,
+    ):
+        browser.get("/monitoring")
+        links = [it["href"] for it in Document(browser.post("/sign-out")).find("a")]
+    [onward] = [httpx.URL(it) for it in links if it.startswith(f"{provider.url}/bye")]
+    assert onward.params["post_logout_redirect_uri"] == oidc["post_logout_redirect_uri"]
+
+
 def test_a_session_names_nobody_and_goes_when_it_expires(site, provider, browser):
     provider.claims = {"preferred_username": "unlikely-name", "roles": BOTH}
     assert "unlikely-name" in browser.get("/monitoring").text

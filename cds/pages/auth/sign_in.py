@@ -74,7 +74,8 @@ def sign_in_routes(site: Site, oidc: OpenId) -> list[Route]:
         except (PageError, ValueError):
             return ""
         hint = {"id_token_hint": session.id_token} if session else {}
-        return str(add_params_to_uri(url, {"client_id": oidc.client_id} | hint))
+        back = {"post_logout_redirect_uri": uri} if (uri := oidc.post_logout_redirect_uri) else {}
+        return str(add_params_to_uri(url, {"client_id": oidc.client_id} | hint | back))
 
     async def sign_out(visit: Visit) -> Response:
         secret, outcome = visit.request.cookies.get(SESSION_COOKIE, ""), ""
