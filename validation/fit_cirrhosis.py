@@ -15,11 +15,11 @@ import polars as pl
 import statsmodels.api as sm
 from numpy.typing import NDArray
 
+from models import estimates
 from models.cirrhosis import Cirrhosis
 from models.cirrhosis.parameters import Logistic
 from models.core.definition import shipped_definition
 from models.core.shapes import Floats
-from models.fitting import censoring
 
 Mask = NDArray[np.bool_]
 
@@ -65,7 +65,7 @@ def leipzig(data: Path) -> Cohort:
 
 
 def censoring_weights(cohort: Cohort) -> Floats:
-    return censoring.censoring_weights(
+    return estimates.censoring_weights(
         cohort.days, cohort.censored, np.digitize(cohort.meld, CENSORING_BANDS)
     )
 

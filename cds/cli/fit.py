@@ -252,7 +252,7 @@ def table(
 ) -> None:
     """Build a training table from FHIR, read just as the service reads it."""
     prepare(output, overwrite)
-    from cds.cli.output.fit_view import grid
+    from cds.cli.output.terminal import grid
     from cds.training import write_training_table
 
     tally = write_training_table(

@@ -128,7 +128,8 @@ def _agreement(runtime: "Runtime", connection: "Connection", model: str, version
         yield f"{model} {version} {why}. Its own results:"
         yield from (f"  {it.result:<20}{it.charts:>8}" for it in own)
     else:
-        yield f"{model} {version} has scored nobody yet. Wait for hooks, or run `cds screen`."
+        advice = f"Wait for hooks or jobs, or run `cds backtest EXPORT --against {model}@{version}`."
+        yield f"{model} {version} has scored nobody yet. {advice}"
 
 
 def promote(

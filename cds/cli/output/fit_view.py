@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from cds.cli.output.terminal import grid
 from models.core.text import plain
 from models.estimates import Estimate
 from models.fitting import DiscriminantFit, LogisticFit, Refit, Thresholds, TreesFit
@@ -13,15 +14,6 @@ from models.fitting.logistic import ChiSquare, Regression
 from models.fitting.tiers import Tiers
 
 _APPROACHES = {"all": "All at once", "stepwise": "Stepwise"}
-
-
-def grid(*rows: Sequence[object]) -> Iterator[str]:
-    """A blank line, then a table whose first row is its header."""
-    cells = [[plain(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    yield ""
-    for first, *rest in cells:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
 
 
 def logistic(fit: LogisticFit) -> Iterator[str]:

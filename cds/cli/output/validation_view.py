@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from cds.cli.output.fit_view import grid, notes, span
+from cds.cli.output.fit_view import notes, span
+from cds.cli.output.terminal import grid
 from models.core.text import plain
 from models.fitting import Validation
 from models.fitting.alerts import Alert

@@ -86,11 +86,11 @@ def patients(connection: Connection, trial: Trial, server: str | None = None) ->
 
 
 def patients_scored(connection: Connection, model: str, version: str) -> int:
-    [(count,)] = connection.execute(
-        "select count(distinct (server, patient)) from assessment join evaluation on id = evaluation"
-        " where (model, version) = (%s, %s) and result is not null",
-        [model, version],
-    )
+    """Those with a result or with advice: a rule may speak where the score cannot."""
+    query = f"""
+        select count(distinct (server, patient)) from assessment join evaluation on id = evaluation
+        where (model, version) = (%s, %s) and (result is not null or {_ADVISES.format("detail::text")})"""
+    [(count,)] = connection.execute(query, [model, version])
     return int(count)
 
 
