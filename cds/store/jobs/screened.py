@@ -112,14 +112,14 @@ _CANDIDATES = f"""
 select it.patient,
        models_digest <> %(models_digest)s
        or coalesce(review_at <= now(), false)
-       or (digest is not null and evaluation.id is null)
+       or (it.digest is not null and evaluation.id is null)
        or exists (select from entered_finding as typed
                   where (typed.patient, typed.server) = (it.patient, it.server) and entered_at > read_at)
        or exists (select from worklist_entry as entry
                   where (entry.patient, entry.server) = (it.patient, it.server) and (
                       (unchecked and held is not null)
                       or not coalesce((select sees_deletions from sweep where server = %(server)s), false))),
-       digest, chart, chart_format,
+       it.digest, chart, chart_format,
        array(select array[model, version] from assessment where assessment.evaluation = evaluation.id)
 from (
     select * from screened_patient where patient > %(after)s and server = %(server)s
