@@ -13,7 +13,7 @@ from fhir_mappings.cache import Cache
 from fhir_mappings.facts import MODIFIED, Fact, Rejection, Stage, encounter_id, flaw, patient_id, quoted
 from fhir_mappings.meanings import Meaning, meaning_of
 from fhir_mappings.names import LEAST
-from fhir_mappings.narrow import Observation
+from fhir_mappings.narrow import Json, decode_observation
 from fhir_mappings.reference_ranges import normal_ranges
 from fhir_mappings.resources import Coding, Concept, Quantity, Resource, Timing, Valued
 from fhir_mappings.shipped import OURS
@@ -47,6 +47,7 @@ _STAGES = {
 }
 _USABLE = {status: stage for status, stage in _STAGES.items() if Stage.PENDING < stage < Stage.WITHDRAWN}
 _UNREVISED = {status: stage for status, stage in _USABLE.items() if stage < Stage.CORRECTED}
+_ODD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _decode_concept = msgspec.json.Decoder(Concept).decode
 _NUMBER_LOST = Rejection(Reason.WITHHELD, "it has a quantity with no number in it")
 _DIPSTICK = re.compile(r"neg|pos|trace|small|moderate|large|none|rare|few|many|normal|\d?\+", re.IGNORECASE)
@@ -75,18 +76,23 @@ class ObservationReader:
         self._by_json = Cache[bytes, Meaning | None](self._plain_meaning)
 
     def read_many(
-        self, observations: Iterable[Observation], server: str | None, since: Since, met: set[str] | None
-    ) -> tuple[list[Fact], list[Observation]]:
-        """The facts of the ordinary results, as `read` would give them, and the Observations left for it.
+        self, texts: Iterable[Json], server: str | None, since: Since, met: set[str] | None
+    ) -> tuple[list[Fact], list[int]]:
+        """What `read` would give for the ordinary results, and the places of all that is left for it.
 
         This is the hot path of hooks and files. It decides nothing that `read` has not decided before.
         """
         facts, others = [], []
         meanings, parsed, reference, patient = self._by_json, PARSED.get, "", ""
-        for it in observations:
+        for at, text in enumerate(texts):
+            try:
+                it = decode_observation(text)
+            except _ODD:
+                others.append(at)
+                continue
             meaning, stage, quantity = meanings[bytes(it.code)], _UNREVISED.get(it.status), it.valueQuantity
             if meaning is None or stage is None or it.component or it.contained:
-                others.append(it)
+                others.append(at)
                 continue
             if not (name := meaning.name):
                 if meaning.unmapped and quantity is not None:
@@ -98,7 +104,7 @@ class ObservationReader:
                 continue
             when = parsed(it.effectiveDateTime) or moment(it.effectiveDateTime)
             if when is None or when.span:
-                others.append(it)
+                others.append(at)
                 continue
             if may_skip and when.time < earliest:
                 continue
@@ -107,19 +113,19 @@ class ObservationReader:
                 or (value := quantity.value) is None
                 or (conversion := meaning.conversions.get((quantity.code, quantity.unit))) is None
                 or subject is None
-                or not subject.reference
+                or not (subject.reference and it.id)
                 or quantity.comparator
                 or it.modifierExtension
                 or it.focus
                 or (it.specimen and it.specimen.display and self._is_not_blood[name, it.specimen.display])
             ):
-                others.append(it)
+                others.append(at)
                 continue
             reported = ""
             if conversion.label:
                 value, reported = conversion.seen.get(value) or conversion.apply(value)
             if not meaning.low <= value <= meaning.high:
-                others.append(it)
+                others.append(at)
                 continue
             if subject.reference != reference:
                 patient = patient_id(reference := subject.reference, server)
@@ -136,7 +142,7 @@ class ObservationReader:
         """None unless it is surely a measurement, or surely nothing that a model needs."""
         try:
             meaning = self._meanings[_decode_concept(code)]
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except _ODD:
             return None
         is_plain = (meaning.measured and not meaning.rejection) if meaning.name else not meaning.by_name
         return meaning if is_plain else None

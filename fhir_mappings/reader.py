@@ -11,7 +11,7 @@ from fhir_mappings import history
 from fhir_mappings.as_of import AsOf, chart_of
 from fhir_mappings.facts import NO_SUBJECT, Fact, Stage, flaw, logical_id, patient_id
 from fhir_mappings.meanings import main_code
-from fhir_mappings.narrow import Observation, widened
+from fhir_mappings.narrow import Json
 from fhir_mappings.observations import ALL_TIME, ObservationReader, Since, answers, time_text
 from fhir_mappings.resources import MEDICATION_TYPES, Coding, Concept, Quantity, Reference, Resource, Valued
 from fhir_mappings.terminology import Key, Terminology
@@ -92,18 +92,16 @@ class Reader:
 
     def read_many(
         self,
-        observations: Iterable[Observation],
+        texts: Sequence[Json],
         server: str | None = None,
         since: Since = ALL_TIME,
         met: set[str] | None = None,
-    ) -> list[Fact]:
-        """The same facts as `read` gives for each, in another order, and much faster.
+    ) -> tuple[list[Fact], list[int]]:
+        """What `read` would give for the ordinary results, and the places of all that is left for it.
 
         With `met`, each subject gets a first fact however old it is, and is added there.
         """
-        facts, others = self._observations.read_many(observations, server, since, met)
-        since = since if met is None else ALL_TIME
-        return facts + [fact for it in others for fact in self.read(widened(it), server, since)]
+        return self._observations.read_many(texts, server, since, met)
 
     def _read_parts(self, resource: Resource, parts: Iterable[Valued], patient: str) -> list[Fact]:
         return [fact for part in parts for fact in self._observations.read(resource, part, patient)]
@@ -120,10 +118,10 @@ class Reader:
         server: str | None = None,
         since: Since = ALL_TIME,
         aliases: Collection[str] = (),
-        observations: Iterable[Observation] = (),
+        known: Iterable[Fact] = (),
     ) -> Chart:
         """`aliases` are the patient's retired ids, and the logical ids of their identifiers."""
-        facts, read = self.read_many(observations, server, since), self.read
+        facts, read = list(known), self.read
         for resource in resources:
             facts += read(resource, server, since)
         for fact in facts if aliases else ():

@@ -12,9 +12,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Se
 from datetime import UTC, date, datetime
 from urllib.parse import quote
 
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
-from fhir_mappings.narrow import Observation, Page
+from fhir_mappings.facts import Fact
+from fhir_mappings.narrow import Page
 from fhir_mappings.resources import Resource, flatten
 from fhir_mappings.searches import COMPONENTS, HIDING_PLACES, LABORATORY, Search, divided, narrowed
 from hooks.discovery import PAGE_SIZE, PATIENT_KEY, search_url
@@ -23,6 +26,9 @@ from hooks.withheld import UNNAMED, withheld_parts
 from models.core.chart import DAY
 
 MAX_PAGES = 100
+_REFERRED_TO = ("Patient", "Specimen", "Encounter")  # what a result says may depend on one beside it
+
+ReadMany = Callable[[list[Raw]], tuple[list[Fact], list[int]]]
 
 Get = Callable[[str], Awaitable[Resource]]  # takes a relative or an absolute URL
 Wanted = Callable[[Search], Set[str]]
@@ -127,11 +133,12 @@ class Gathered:
         searches: Sequence[Search],
         prefetch: Prefetch,
         accepted: Set[str],
+        read_many: ReadMany = lambda texts: ([], list(range(len(texts)))),
     ) -> None:
         """`accepted` has the keys, and the servers' names for parts, that the site does without."""
         self._patient, self._accepted = patient, accepted
         self.resources: list[Resource] = []
-        self.observations: list[Observation] = []  # besides those among `resources`
+        self.facts: list[Fact] = []  # of the ordinary results, which are not among `resources`
         self.unavailable: frozenset[str] = frozenset()
         self.causes: dict[str, str] = {}  # of each gap, by its search's key
         self._has_answers = False  # the client or the server has answered some search
@@ -147,9 +154,12 @@ class Gathered:
             elif page and page.resourceType == "Bundle":
                 matches = Matches(search)
                 if isinstance(page, Page):
-                    observations, page = page.split()
-                    self.observations += observations
-                    matches.count = len(observations)
+                    try:
+                        facts, matches.count, page = _read_ordinary(page, read_many)
+                    except msgspec.DecodeError:  # as if it were left out
+                        self.lacking[search.key] = search
+                        continue
+                    self.facts += facts
                 matches.add(page)
                 self._take(matches, [search], None)
                 if not matches.ended:
@@ -250,6 +260,15 @@ class Gathered:
                 self.causes[search.key] = failure
                 if not _is_refusal(failure):  # which is the same for every patient
                     self.unavailable |= search.essential
+
+
+def _read_ordinary(page: Page, read_many: ReadMany) -> tuple[list[Fact], int, Resource]:
+    """The facts of a page's ordinary results, how many those are, and a Bundle of the rest."""
+    facts, left = read_many(page.resources())
+    rest = page.decoded(left)
+    if any(it.resource and it.resource.resourceType in _REFERRED_TO for it in rest.entry):
+        return [], 0, page.decoded(range(len(page.entry)))
+    return facts, len(page.entry) - len(left), rest
 
 
 def _is_refusal(cause: str) -> bool:

@@ -102,7 +102,7 @@ def parse(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
 
 
 def request_decoder(searches: Sequence[Search]) -> Callable[[bytes], HookRequest]:
-    """The fast way: one pass, which expects only Observations under the keys that ask for them."""
+    """The fast way: one pass, which leaves the Observations to be decoded as they are read."""
     shapes: dict[str, Any] = {PATIENT_KEY: Resource}
     shapes |= {it.key: Page if it.codes and not it.optional else Resource for it in searches}
     fields = [(key, shape | None | UnsetType, UNSET) for key, shape in shapes.items()]

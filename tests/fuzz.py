@@ -61,14 +61,12 @@ def request(data):
         call = read_request(data, "order-sign", DECODER)
         READER.drafts(draft_orders(call.context))
         patient, server = call.context.patientId, call.fhirServer
-        found = Gathered(patient, SEARCHES, prefetch := call.prefetch or {}, frozenset())
+        found = Gathered(patient, SEARCHES, prefetch := call.prefetch or {}, frozenset(), READER.read_many)
         resources = [
             *flatten(prefetch.get("patient") or decode(b'{"resourceType":"Basic"}')),
             *found.resources,
         ]
-        to_cards(
-            READER.chart(patient, resources, NOW.timestamp(), server=server, observations=found.observations)
-        )
+        to_cards(READER.chart(patient, resources, NOW.timestamp(), server=server, known=found.facts))
 
 
 def file(data):

@@ -4,7 +4,7 @@ An export has each resource as it ended up. What came later (an end, an abatemen
 and the one reader then reads each earlier state. Days are ordinals, and local to where a time was written.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 
@@ -14,7 +14,7 @@ from cds.files.facts import ALWAYS, NEVER, DatedFact
 from fhir_mappings.cache import Cache
 from fhir_mappings.facts import Fact, Stage, patient_id
 from fhir_mappings.history import status_codes
-from fhir_mappings.narrow import Observation, widened
+from fhir_mappings.narrow import Json
 from fhir_mappings.observations import ALL_TIME, Since, time_text
 from fhir_mappings.reader import Reader
 from fhir_mappings.resources import Coding, Concept, Period, Resource
@@ -104,12 +104,13 @@ class DatingReader(Reader):
 
     def read_many(
         self,
-        observations: Iterable[Observation],
+        texts: Sequence[Json],
         server: str | None = None,
         since: Since = ALL_TIME,
         met: set[str] | None = None,
-    ) -> list[Fact]:
-        return [fact for it in observations for fact in self.read(widened(it), server)]
+    ) -> tuple[list[Fact], list[int]]:
+        """Dating takes the whole of each resource."""
+        return [], list(range(len(texts)))
 
     def _read(self, resource: Resource, server: str | None) -> Sequence[Fact]:
         facts = self._plain.read(resource, server)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -78,7 +79,10 @@ class _Fetch:
     hiding: Hiding
 
     def __post_init__(self) -> None:
-        self.found = Gathered(self.patient, self.active.searches, self.prefetch, self.active.accepted_gaps)
+        active = self.active
+        self.since = {} if self.as_of.time is None else active.since(self.as_of.time)
+        read_many = partial(self.reader.read_many, server=self.server, since=self.since)
+        self.found = Gathered(self.patient, active.searches, self.prefetch, active.accepted_gaps, read_many)
         self.parts = [self.found]  # one for each of the patient's records
 
     async def widely(self) -> Chart:
@@ -209,7 +213,6 @@ class _Fetch:
         if not await name_medicines(resources, self.get, self.deadline):
             self.found.unavailable |= MEDICINES
         unavailable = frozenset[str]().union(*(part.unavailable for part in self.parts))
-        since = {} if self.as_of.time is None else self.active.since(self.as_of.time)
         aliases = {*(it.id for it in self.records[1:]), *map(logical_id, self.known_as)}
         return self.reader.chart(
             self.patient,
@@ -217,9 +220,9 @@ class _Fetch:
             self.as_of,
             unavailable,
             self.server,
-            since,
+            self.since,
             aliases,
-            self.found.observations,
+            self.found.facts,
         )
 
     def finish(self, chart: Chart) -> Chart:

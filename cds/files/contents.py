@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 
 import msgspec
@@ -12,8 +12,7 @@ from msgspec import Raw, Struct
 
 from cds.files.blocks import Block
 from cds.problems import Problem, ProblemList
-from fhir_mappings.facts import patient_id
-from fhir_mappings.narrow import Observation, observations_in
+from fhir_mappings.facts import Fact, patient_id
 from fhir_mappings.resources import MEDICATION_TYPES, Resource, decode, flatten
 
 MAX_VALUES = 8_000_000  # in one document or line; 128 MiB of FHIR has about 6 million
@@ -91,17 +90,21 @@ class Contents:
         self.problems = ProblemList()
         self.owner = ""  # while the resources of one patient's Bundle or hook request pass, that patient
         self.server = ""  # and the server that it says they are from
+        self._left: list[tuple[int, bytes]] | None = None
 
     @property
     def count(self) -> int:
         return self.tally.total()
 
-    def observations(self) -> list[Observation]:
-        """In place of iterating, where it finds any: the block then holds nothing else."""
-        block = self.block
-        found = observations_in(block.data) if block.kind == "lines" and len(block.data) <= MAX_VALUES else []
-        self.tally += Counter(Observation=len(found))
-        return found
+    def read_ordinary(self, read_many: Callable[[list[bytes]], tuple[list[Fact], list[int]]]) -> list[Fact]:
+        """Before iterating, which then leaves out the lines that this has read."""
+        if self.block.kind != "lines" or len(self.block.data) > MAX_VALUES:
+            return []
+        lines = io.BytesIO(self.block.data).readlines()
+        facts, left = read_many(lines)
+        self._left = [(self.block.line + at, lines[at]) for at in left]
+        self.tally += Counter(Observation=len(lines) - len(left))
+        return facts
 
     def __iter__(self) -> Iterator[Resource]:
         block = self.block
@@ -115,7 +118,8 @@ class Contents:
             yield from self._text(block.data, block.line)
         else:
             plain = []
-            for number, line in enumerate(io.BytesIO(block.data), block.line):
+            lines = enumerate(io.BytesIO(block.data), block.line) if self._left is None else self._left
+            for number, line in lines:
                 if line.isspace():
                     continue
                 try:

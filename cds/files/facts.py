@@ -113,7 +113,7 @@ def extract_from(
 ) -> Extract:
     """`extract`, for a caller that looks at the `resources` of `contents` as they pass.
 
-    Unless it asks `with_observations`, a block that holds only those is read in bulk, and they do not pass.
+    Unless it asks `with_observations`, ordinary results are read in bulk, and do not pass.
     """
     packed: defaultdict[int, list[tuple[str, bytes]]] = defaultdict(list)
     without_patient = 0
@@ -126,12 +126,11 @@ def extract_from(
 
     def read() -> Iterator[tuple[Sequence[Fact], str]]:
         """Facts, and any Medication that they wait for."""
-        if not with_observations and (observations := contents.observations()):
-            since, met = (wanted.since, wanted.met) if wanted else (ALL_TIME, None)
-            if met and len(met) > _MOST_MET:
-                met.clear()
-            yield reader.read_many(observations, server or _UNKNOWN, since, met), ""
-            return
+        since, met = (wanted.since, wanted.met) if wanted else (ALL_TIME, None)
+        if met and len(met) > _MOST_MET:
+            met.clear()
+        if not with_observations:
+            yield contents.read_ordinary(lambda it: reader.read_many(it, server or _UNKNOWN, since, met)), ""
         for resource in resources:
             medication = ""
             if resource.resourceType != "Observation":

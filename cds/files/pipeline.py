@@ -176,6 +176,8 @@ def _extract(job: FileJob, task: tuple[list[Span | Block], int]) -> list[Extract
             part if isinstance(part, Block) else job.spans.block(part, numbered=False), partitions
         )
         if found.problems and isinstance(part, Span):  # only a problem needs its line's number
+            if job.wanted:
+                job.wanted.met.clear()  # their facts were in what is now thrown away
             found = job.extract(job.spans.block(part, numbered=True), partitions)
         extracts.append(found)
     return extracts

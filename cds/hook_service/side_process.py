@@ -1,11 +1,12 @@
 """Another process that answers calls for a web process. It is a whole service, less HTTP and trust.
 
-The two speak over a socket that only they hold, so a call's access token goes nowhere else.
+The two share a socket and some memory that only they hold, so a call's access token goes nowhere else.
 """
 
 import asyncio
 import gc
 import logging
+import os
 import pickle
 import signal
 import socket
@@ -15,7 +16,9 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from itertools import count
-from typing import Any, cast
+from mmap import mmap
+from tempfile import TemporaryFile
+from typing import IO, Any, cast
 
 import uvloop
 
@@ -23,15 +26,17 @@ from cds.fhir_client.connections import Allowance
 from cds.hook_service.answering import Answer, Asked, answer
 from cds.hook_service.auth import LargeChart
 from cds.hook_service.failover import Down
+from cds.hook_service.request_body import MAX_BODY_BYTES
 from cds.hook_service.service import Service
 from cds.logs import start_logging
 from cds.runtime import Runtime
-from hooks.wire import Refusal
+from hooks.wire import LARGE_BYTES, Refusal
 
 log = logging.getLogger("cds.hook_service")
 
 RESTART_SECONDS = 5  # at least, between two starts of a reader
-_SIZES = struct.Struct("II")
+MOST_IN_HAND = 8  # of a reader
+_SIZE = struct.Struct("I")
 _COUNTERS = ("assessments", "incomplete")  # the web process counts the rest itself
 
 
@@ -40,30 +45,33 @@ class Gone(Exception):
 
 
 class _Channel:
-    """Messages, each with a body that is not copied on its way."""
+    """Short messages. A body goes by shared memory: a socket would pass it in many turns of a busy loop."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
         self.end, self._sending = end, asyncio.Lock()
 
-    async def send(self, message: object, body: bytes = b"") -> None:
-        packed, loop = pickle.dumps(message), asyncio.get_running_loop()
+    async def send(self, message: object) -> None:
+        packed = pickle.dumps(message)
         async with self._sending:
-            await loop.sock_sendall(self.end, _SIZES.pack(len(packed), len(body)) + packed)
-            if body:
-                await loop.sock_sendall(self.end, body)
+            await asyncio.get_running_loop().sock_sendall(self.end, _SIZE.pack(len(packed)) + packed)
 
-    async def receive(self) -> tuple[Any, bytes]:
-        message, body = _SIZES.unpack(await self._read(_SIZES.size))
-        return pickle.loads(await self._read(message)), await self._read(body)
+    async def receive(self) -> Any:
+        [size] = _SIZE.unpack(await self._read(_SIZE.size))
+        return pickle.loads(await self._read(size))
 
     async def _read(self, size: int) -> bytes:
-        rest = memoryview(whole := bytearray(size))
-        while rest:
-            if not (arrived := await asyncio.get_running_loop().sock_recv_into(self.end, rest)):
+        read = b""
+        while len(read) < size:
+            if not (arrived := await asyncio.get_running_loop().sock_recv(self.end, size - len(read))):
                 raise ConnectionResetError
-            rest = rest[arrived:]
-        return cast(bytes, whole)
+            read += arrived
+        return read
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory, where the system can."""
+    return os.fdopen(os.memfd_create("calls"), "r+b") if hasattr(os, "memfd_create") else TemporaryFile()
 
 
 class SideProcess:
@@ -73,22 +81,23 @@ class SideProcess:
         self._service, self._is_large = service, is_large
         self._process: subprocess.Popen[bytes] | None = None
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
-        self._numbers, self._is_ready, self._started = count(), False, float("-inf")
+        self._is_ready, self._started = False, float("-inf")
         service.on_exit.callback(self._stop)
 
     @property
-    def in_hand(self) -> int:
-        return len(self._waiting)
+    def has_room(self) -> bool:
+        return len(self._waiting) < MOST_IN_HAND
 
     def start(self) -> bool:
         """Unless it runs. Whether it is ready."""
         now = asyncio.get_running_loop().time()
         if self._process is None and (self._is_large or now > self._started + RESTART_SECONDS):
             ours, theirs = socket.socketpair()
-            with theirs:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__], stdin=theirs.fileno()
-                )
+            with theirs, _nameless_file() as shared:
+                shared.truncate(MAX_BODY_BYTES if self._is_large else MOST_IN_HAND * LARGE_BYTES)
+                self._bodies = mmap(shared.fileno(), 0)
+                command = [sys.executable, "-P", "-m", __name__, str(shared.fileno())]
+                self._process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=[shared.fileno()])
             self._channel, self._started = _Channel(ours), now
             self._greeted = asyncio.Event()
             self._listening = asyncio.create_task(self._listen(self._process))
@@ -96,19 +105,22 @@ class SideProcess:
 
     async def answer(self, asked: Asked, body: bytes, deadline: float | None) -> Answer:
         """With no deadline, the call's time runs from when it is taken up."""
-        loop, number = asyncio.get_running_loop(), next(self._numbers)
-        self._waiting[number] = loop.create_future()
+        loop = asyncio.get_running_loop()
+        start = next(it for it in count(0, LARGE_BYTES) if it not in self._waiting)
+        self._bodies[start : start + len(body)] = body
+        self._waiting[start] = loop.create_future()
         try:
             await self._greeted.wait()
             with suppress(OSError):  # `_listen` meets the same fault
-                await self._channel.send((number, asked, deadline and deadline - loop.time()), body)
-            return await self._waiting[number]
+                await self._channel.send((start, len(body), asked, deadline and deadline - loop.time()))
+            return await self._waiting[start]
+        except asyncio.CancelledError:  # its late answer must not go to the next call in this place
+            self._is_ready = False
+            if self._process:
+                self._process.kill()
+            raise
         finally:
-            del self._waiting[number]
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
+            del self._waiting[start]
 
     async def _listen(self, process: subprocess.Popen[bytes]) -> None:
         service, channel = self._service, self._channel
@@ -119,10 +131,10 @@ class SideProcess:
             await channel.receive()
             self._is_ready = True
             while True:
-                (number, outcome, counts), _ = await channel.receive()
+                start, outcome, counts = await channel.receive()
                 for (name, label), added in counts.items():
                     getattr(service.metrics, name).labels(label).inc(added)
-                if (answered := self._waiting.get(number)) and not answered.done():
+                if self._is_ready and (answered := self._waiting.get(start)) and not answered.done():
                     is_error = isinstance(outcome, Exception)
                     (answered.set_exception if is_error else answered.set_result)(outcome)
         except OSError:
@@ -145,8 +157,8 @@ class SideProcess:
             process.kill()
 
 
-async def _serve(channel: _Channel) -> None:
-    (settings, links, is_large, versions, with_entries, hidings), _ = await channel.receive()
+async def _serve(channel: _Channel, bodies: mmap) -> None:
+    settings, links, is_large, versions, with_entries, hidings = await channel.receive()
     runtime = Runtime(settings)
     runtime.links = links
     service = Service(runtime, False, runtime.registry.of(versions))
@@ -156,7 +168,12 @@ async def _serve(channel: _Channel) -> None:
         service.clients.allowance, service.dispatcher.is_for_large_calls = Allowance, True
     calls, reported = set(), Counter[tuple[str, str]]()
 
-    async def reply(number: int, asked: Asked, seconds: float | None, body: bytes) -> None:
+    async def reply(start: int, size: int, asked: Asked, seconds: float | None) -> None:
+        body = (
+            bodies[start : start + size]
+            if is_large
+            else cast(bytes, memoryview(bodies)[start : start + size])
+        )
         outcome: Answer | Exception
         try:
             deadline = asyncio.get_running_loop().time() + (service.seconds if seconds is None else seconds)
@@ -168,17 +185,15 @@ async def _serve(channel: _Channel) -> None:
             outcome = Refusal(500, "Labcards failed, and checked nothing for this patient.")
         reported.update(counts := _totals(service) - reported)
         with suppress(OSError):
-            await channel.send((number, outcome, counts))
+            await channel.send((start, outcome, counts))
 
     gc.freeze()
     async with service.running():
         with suppress(OSError):
             await channel.send("ready")
             while True:
-                (number, asked, seconds), body = await channel.receive()
-                calls.add(call := asyncio.create_task(reply(number, asked, seconds, body)))
+                calls.add(call := asyncio.create_task(reply(*await channel.receive())))
                 call.add_done_callback(calls.discard)
-                await asyncio.sleep(0)  # read it while it is in the CPU's cache
 
 
 def _totals(service: Service) -> Counter[tuple[str, str]]:
@@ -196,4 +211,4 @@ def _totals(service: Service) -> Counter[tuple[str, str]]:
 if __name__ == "__main__":
     start_logging()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends with the web process
-    uvloop.run(_serve(_Channel(socket.socket(fileno=0))))
+    uvloop.run(_serve(_Channel(socket.socket(fileno=0)), mmap(int(sys.argv[1]), 0)))

@@ -15,7 +15,6 @@ from cds.hook_service.side_process import Gone, SideProcess
 from hooks.wire import LARGE_BYTES, Refusal
 
 WORTH_SENDING = 2**19  # bytes. A shorter body costs less to read than to hand over.
-MOST_IN_HAND = 8  # of each reader
 MOST_LARGE = 16
 
 
@@ -30,11 +29,9 @@ class Spreader:
         service = self._service
         with suppress(LargeChart):
             if WORTH_SENDING < len(body) <= LARGE_BYTES and (reader := self._free_reader()):
-                try:
+                with suppress(Gone, TimeoutError):
                     async with asyncio.timeout_at(deadline + service.fetch_seconds):
                         return await reader.answer(asked, body, deadline)
-                except (Gone, TimeoutError):
-                    reader.kill()
             if len(body) <= LARGE_BYTES:
                 service.admission.keep_pace()
                 return await answer(service, asked, body, deadline)
@@ -46,7 +43,7 @@ class Spreader:
             for reader in self._readers:
                 if not reader.start():
                     break
-                if reader.in_hand < MOST_IN_HAND:
+                if reader.has_room:
                     return reader
         return None
 

@@ -4,12 +4,10 @@ import json
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import structs
 from msgspec.msgpack import encode
 
-from fhir_mappings.narrow import Observation, observations_in, widened
 from fhir_mappings.reader import Reader
-from fhir_mappings.resources import Valued, decode
+from fhir_mappings.resources import decode
 from tests.fhir_mappings.records import CALCIUM, NOW, READER, concept, observation
 
 _PART = {"code": concept(CALCIUM), "valueQuantity": {"value": 12, "unit": "mg/dL"}}
@@ -60,45 +58,28 @@ FIELDS = {
 _CHANGES = st.sampled_from([(name, it) for name, values in FIELDS.items() for it in values[1:]])
 
 
-def ndjson(resources):
-    return b"".join(json.dumps(it).encode() + b"\n" for it in resources)
+def texts(resources):
+    return [json.dumps(it).encode() for it in resources]
 
 
 @settings(max_examples=400)
 @given(st.lists(st.lists(_CHANGES, max_size=3), min_size=1, max_size=6), st.booleans())
 def test_the_facts_and_the_unmapped_are_the_same(changes, is_bounded):
-    # Twice, since the first of a kind teaches the reader its unit.
-    lines = ndjson([observation(**dict(some)) for some in changes] * 2)
+    lines = texts(observation(**dict(some)) for some in changes)
     since, server = {"calcium_total": NOW - 1e7} if is_bounded else {}, "https://ehr.example"
-    in_bulk, alone = Reader(READER.terminology), Reader(READER.terminology)
-    facts = in_bulk.read_many(narrow := observations_in(lines), server, since)
-    facts += in_bulk.read_many(narrow, server, since)
-    expected = [fact for line in lines.splitlines() * 2 for fact in alone.read(decode(line), server, since)]
+    in_bulk, alone, facts = Reader(READER.terminology), Reader(READER.terminology), []
+    for _ in range(2):  # the first of a kind teaches the reader its unit
+        ordinary, left = in_bulk.read_many(lines, server, since)
+        facts += ordinary + [fact for at in left for fact in in_bulk.read(decode(lines[at]), server, since)]
+    expected = [fact for line in lines * 2 for fact in alone.read(decode(line), server, since)]
     assert sorted(map(encode, facts)) == sorted(map(encode, expected))
     assert in_bulk.take_unmapped() == alone.take_unmapped()
 
 
-def test_an_ordinary_result_has_its_value_in_our_unit():
-    lines = ndjson([observation(value=2.5, unit="mmol/L")] * 2)
-    READER.read_many(observations_in(lines))
-    [fact, _] = READER.read_many(observations_in(lines))
+def test_an_ordinary_result_is_read_in_our_unit_and_anything_else_is_left():
+    result = observation(value=2.5, unit="mmol/L")
+    READER.read(decode(*texts([result])))
+    others = [result | {"resourceType": "Condition"}, result | {"id": ""}, {"id": "1"}, None]
+    [fact], left = READER.read_many([*texts([result, *others]), b"{"])
     assert (fact.patient, fact.name, round(fact.result.value, 2)) == ("p", "calcium_total", 10.02)
-
-
-def test_nothing_is_lost_in_widening():
-    assert {it.name for it in structs.fields(Valued)} <= {it.name for it in structs.fields(Observation)}
-    line = ndjson([observation(**{name: values[1] for name, values in FIELDS.items()})])
-    assert encode(widened(*observations_in(line))) == encode(decode(json.dumps(json.loads(line)).encode()))
-
-
-def test_lines_of_any_other_kind_are_left_to_the_whole_decoder():
-    for other in b'{"resourceType":"OperationOutcome"}', b'{"id":"1"}', b'{"resourceType":"Patient"}', b"{":
-        assert observations_in(ndjson([observation()]) + other) == []
-
-
-def test_one_that_is_nested_too_deeply_is_a_gap_on_its_patients_chart():
-    inner = {"resourceType": "Observation", "status": 1}
-    for _ in range(20):
-        inner = {"resourceType": "Observation", "contained": [inner]}
-    made = READER.chart("p", [], NOW, observations=observations_in(ndjson([observation(contained=[inner])])))
-    assert made.gaps == ("damaged_record",)
+    assert left == [1, 2, 3, 4, 5]

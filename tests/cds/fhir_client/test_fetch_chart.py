@@ -22,6 +22,7 @@ from fhir_mappings.reader import Reader
 from fhir_mappings.resources import decode
 from fhir_mappings.site import load_terminology
 from hooks.discovery import PATIENT_TOKEN, templates
+from hooks.wire import read_request
 from models.catalogue import shipped
 from models.core.definition import ActiveVersion
 from tests.fhir_mappings.records import (
@@ -81,9 +82,15 @@ def fetched(
 
     async def run():
         asked = templates(prefetched.searches) if prefetched else {}
-        prefetch = {
-            key: page for key, url in asked.items() if (page := ask(url.replace(PATIENT_TOKEN, patient)))
+        urls = {key: url.replace(PATIENT_TOKEN, patient) for key, url in asked.items()}
+        pages = {key: page for key, url in urls.items() if (page := habit(url, answer(resources, url, size)))}
+        call = {
+            "hook": "",
+            "hookInstance": "1",
+            "context": {"userId": "u", "patientId": "p"},
+            "prefetch": pages,
         }
+        prefetch = read_request(json.dumps(call).encode(), "", active(reader, **chosen).decoder).prefetch
         deadline = asyncio.get_running_loop().time() + 60
         return await fetch_chart(
             reader,
