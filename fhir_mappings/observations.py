@@ -19,9 +19,9 @@ from fhir_mappings.resources import Coding, Concept, Quantity, Resource, Timing,
 from fhir_mappings.shipped import OURS
 from fhir_mappings.specimens import check_description, check_specimen
 from fhir_mappings.terminology import Key, Terminology
-from fhir_mappings.times import PARSED, Moment, moment
+from fhir_mappings.times import DAYS, PARSED, Moment, moment
 from fhir_mappings.values import NO_VALUE, as_presence, as_quantity, as_text
-from models.core.chart import Finding, Normal, Reason, Result, SetAside
+from models.core.chart import DAY, Finding, Normal, Reason, Result, SetAside
 from models.core.phrases import in_sentence
 from models.core.reference import BELIEVABLE
 from models.core.units import Conversion
@@ -100,7 +100,13 @@ class ObservationReader:
                 continue
             subject, earliest = it.subject, since.get(name, -inf)
             may_skip = met is None or (subject is not None and subject.reference in met)
-            if may_skip and earliest == inf:
+            # By its day alone, which is quicker to read, and with room for any time zone.
+            if (
+                may_skip
+                and (day := DAYS[it.effectiveDateTime[:10]])
+                and not day.span
+                and day.time + 2 * DAY < earliest
+            ):
                 continue
             when = parsed(it.effectiveDateTime) or moment(it.effectiveDateTime)
             if when is None or when.span:

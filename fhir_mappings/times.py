@@ -33,7 +33,7 @@ def moment(text: str) -> Moment | None:
     if found := PARSED.get(text):
         return found
     if text[16:17] == ":":  # whole times seldom repeat in a shuffled export, but their parts do
-        day, minute, ending = _DAYS[text[:10]], _MINUTES[text[10:16]], _ENDINGS[text[16:]]
+        day, minute, ending = DAYS[text[:10]], _MINUTES[text[10:16]], _ENDINGS[text[16:]]
         if day and minute and ending:
             found = Moment(day.time + minute.time + ending.time, day.date, ending.zoned)
     else:
@@ -82,6 +82,6 @@ def _parse(text: str) -> Moment | None:
     return Moment(parsed.timestamp(), text[:10], True)
 
 
-_DAYS = Cache(_parse)
+DAYS = Cache(_parse)
 _MINUTES = Cache[str, Moment | None](lambda minute: _parse(f"1970-01-01{minute}"))
 _ENDINGS = Cache[str, Moment | None](lambda ending: _parse(f"1970-01-01T00:00{ending}"))

@@ -43,6 +43,7 @@ class Block(Struct, frozen=True, array_like=True):
     kind: Literal["lines", "document", "refused"]
     data: bytes
     cause: str = ""  # why it was refused
+    offset: int | None = None  # of whole lines, in the uncompressed bytes
 
 
 class _Refusal(Exception):
@@ -112,6 +113,12 @@ def file_blocks(files: Iterable[Path]) -> Iterator[Block]:
     """The blocks of the files from `find_files`. What a file holds, gzip or not, is told from its bytes."""
     for path in files:
         yield from stream_blocks(file_name(path), _chunks(path))
+
+
+def is_plain(path: Path) -> bool:
+    """Whether a block's offset is its place in this file."""
+    with path.open("rb") as file:
+        return file.read(2) != _GZIP
 
 
 def file_name(path: Path) -> str:
@@ -228,6 +235,10 @@ class _Buffer:
                 return len(self.data)
         return end + 1
 
+    @property
+    def offset(self) -> int:
+        return self._total - len(self.data)
+
     def take(self, size: int) -> bytes:
         taken = bytes(memoryview(self.data)[:size])
         del self.data[:size]
@@ -240,7 +251,7 @@ def _line_blocks(name: str, stream: _Buffer) -> Iterator[Block]:
         held = len(stream.data)
         end = held if held < BLOCK_BYTES else stream.data.rfind(b"\n", 0, BLOCK_BYTES) + 1
         if size := end or stream.line_end(0, MAX_DOCUMENT_BYTES + 1):
-            block = Block(name, line, "lines", stream.take(size))
+            block = Block(name, line, "lines", offset=stream.offset, data=stream.take(size))
             line += block.data.count(b"\n")
             yield block
             continue

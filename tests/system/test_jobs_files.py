@@ -1,5 +1,6 @@
 """`cds screen` on files, with a real worker."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -13,8 +14,11 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
+from cds.files import blocks
+from cds.jobs.screening.blocks import pack_blocks, unpack_blocks
 from cds.store.reporting import worklist
 from cds.store.schema import migrate
+from models.core.errors import LabcardsError
 from tests.support.deployment import CDS, made_up
 from tests.support.jobs import JobsDeployment, adult, saved, with_calcium, with_jobs
 from tests.support.servers import wait_for
@@ -244,3 +248,20 @@ def test_card_rates_count_each_card_once_by_its_last_feedback(tmp_path, postgres
         site.feedback(cards[0], outcomeTimestamp="2026-01-01T11:00:00Z")
         query = "select assessed, fired, overridden, firing_rate, override_rate from card_rates"
         assert site.sql(query + " where model = 'hypercalcaemia'") == [(5, 4, 1, 0.8, 0.25)]
+
+
+@pytest.mark.parametrize("start", [b"", codecs.BOM_UTF8])
+@pytest.mark.parametrize("wrap", [bytes, gzip.compress])
+def test_blocks_that_are_left_in_place_come_back_whole_unless_their_file_changes(
+    tmp_path, monkeypatch, start, wrap
+):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    lines = b"".join(b'{"resourceType":"Patient","id":"p%d"}\n' % it for it in range(50))
+    (file := tmp_path / "Patient.ndjson").write_bytes(wrap(start + lines))
+    packed = pack_blocks(list(blocks.file_blocks([file])), in_place=True)
+    assert b"".join(it.data for it in unpack_blocks(packed)) == lines
+    if wrap is bytes:
+        assert b"p49" not in packed
+        file.write_bytes(lines + b"\n")
+        with pytest.raises(LabcardsError, match="A file changed"):
+            list(unpack_blocks(packed))

@@ -96,7 +96,8 @@ def follow(runtime: Runtime, job: Job, detach: bool = False) -> None:
 
 def _wait(runtime: Runtime, connection: Connection, job: Job, display: _Display, detach: bool) -> Job:
     looked = 0.0
-    for _ in load(connection, job):
+    # Workers that this command started end with it, and can read the files where they are.
+    for _ in load(connection, job, in_place=bool(runtime.stack and runtime.stack.owner)):
         if time.monotonic() - looked > 5 * LOOK_SECONDS:
             looked = time.monotonic()
             display.update(job_queue.progress(connection, job.id))

@@ -74,15 +74,15 @@ def start(connection: Connection, job: Job) -> None:
     job_queue.add_step(connection, job.id, "finish")
 
 
-def load(connection: Connection, job: Job) -> Iterator[None]:
-    """Copy the files into PostgreSQL, past what is there already, pausing after each step."""
+def load(connection: Connection, job: Job, in_place: bool) -> Iterator[None]:
+    """Hand the files over through PostgreSQL, past what is there already, pausing after each step."""
     if job_queue.is_done(connection, job.id, "load"):
         return
     first = job_queue.next_number(connection, job.id, "read")
     for number, blocks in enumerate(bundled(file_blocks(find_files(job.plan.paths)))):
         if number >= first:
             size = sum(len(block.data) for block in blocks)
-            job_queue.add_step(connection, job.id, "read", number, pack_blocks(blocks), size)
+            job_queue.add_step(connection, job.id, "read", number, pack_blocks(blocks, in_place), size)
             yield
     job_queue.complete(connection, Step(job, "load", 0, 1), {})
 
