@@ -2,13 +2,16 @@
 
 import argparse
 import asyncio
+import os
 import statistics
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import uvloop
 
 from benchmarks.calls import filled
@@ -27,13 +30,18 @@ async def offer(url, bodies, rate, seconds):
         while idle and idle[-1][0].at_eof():  # the service closes one that has long been idle
             idle.pop()[1].close()
         reader, writer = idle.pop() if idle else await asyncio.open_connection(address.hostname, address.port)
-        writer.write(
-            f"POST {HOOK} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+        writer.writelines(
+            [f"POST {HOOK} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode(), body]
         )
-        head = await reader.readuntil(b"\r\n\r\n")
-        await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
-        latencies[int(head[9:12])].append(1000 * (time.monotonic() - began))
-        idle.append((reader, writer))
+        try:
+            head = await reader.readuntil(b"\r\n\r\n")
+            text = await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
+        except (OSError, asyncio.IncompleteReadError):
+            outcome, head = "The connection was closed", b"connection: close"
+        else:
+            outcome = "200" if head[9:12] == b"200" else f"{head[9:12].decode()} {text.decode()[10:60]}"
+        latencies[outcome].append(1000 * (time.monotonic() - began))
+        writer.close() if b"connection: close" in head else idle.append((reader, writer))
 
     began, due = time.monotonic(), 0
     while (elapsed := time.monotonic() - began) < seconds:
@@ -57,6 +65,23 @@ def bodies_from(requests, name):
         yield filled(template, f"{name}-{number}", number)
 
 
+@contextmanager
+def apart(service):
+    """The service on half of the cores and the sender on the rest, as if on another machine."""
+    cores = sorted(os.sched_getaffinity(0))
+
+    def place(theirs, ours):
+        os.sched_setaffinity(0, ours)
+        for member in service.family():
+            with suppress(psutil.Error, OSError):
+                for thread in member.threads():
+                    os.sched_setaffinity(thread.id, theirs)
+
+    place(cores[len(cores) // 2 :], cores[: len(cores) // 2] or cores)
+    yield
+    place(cores, cores)
+
+
 def overload(service, requests, seconds):
     run = wrk(service.url + HOOK, requests, 16, 5)
     capacity = run["requests"] / run["seconds"]
@@ -65,7 +90,9 @@ def overload(service, requests, seconds):
     made = [next(pool) for _ in range(200)]
     bodies = (made[number % len(made)] for number in range(10**9))
     before = service.megabytes()
+    began = time.monotonic()
     latencies = uvloop.run(offer(service.url, bodies, 10 * capacity, seconds))
+    seconds = time.monotonic() - began
     rows = [
         [
             status,
@@ -77,7 +104,8 @@ def overload(service, requests, seconds):
     ]
     offered = sum(map(len, latencies.values())) / seconds
     print(
-        f"It serves {capacity:.0f} calls a second and was sent {offered:.0f} ({offered / capacity:.1f}×).\n"
+        f"It serves {capacity:.0f} calls a second. Ten times that were due, and {MAX_CONNECTIONS} "
+        f"connections could send {offered:.0f}. It answered {len(latencies['200']) / seconds / capacity:.0%}.\n"
     )
     print(table(["Status", "A second", "Median ms", "p99 ms"], rows))
     print(f"\nMemory of all processes: {before:.0f} MB before, {service.megabytes():.0f} MB after.\n")
@@ -93,10 +121,10 @@ def soak(service, requests, minutes, rate=100, parts=10):
         megabytes = [
             f"{sum(member.memory_info().rss for member in group) / 1e6:.0f}" for group in (python, redis)
         ]
-        failed = sum(len(times) for status, times in latencies.items() if status != 200)
+        failed = {status: len(times) for status, times in latencies.items() if status != "200"} or 0
         files = sum(member.num_fds() for member in python)
-        median = f"{statistics.median(latencies[200]):.1f}"
-        rows.append([f"{minutes * part / parts:g}", len(latencies[200]), failed, median, *megabytes, files])
+        median = f"{statistics.median(latencies['200']):.1f}"
+        rows.append([f"{minutes * part / parts:g}", len(latencies["200"]), failed, median, *megabytes, files])
     print(table(["Minute", "Answered", "Failed", "Median ms", "Python MB", "Redis MB", "Open files"], rows))
 
 
@@ -112,7 +140,8 @@ def main():
         time.sleep(SETTLE_SECONDS)
         for size in (20, 200, 2000) if seconds else ():
             print(f"Overload at {size} Observations. ", end="")
-            overload(service, write_requests(Path(scratch), templates, size), seconds)
+            with apart(service):
+                overload(service, write_requests(Path(scratch), templates, size), seconds)
         if minutes:
             soak(service, write_requests(Path(scratch), templates, 200), minutes)
 

@@ -11,6 +11,9 @@ MAX_LARGE_BYTES = 4 * MAX_BODY_BYTES  # past this only small bodies are let in, 
 ALWAYS_ADMITTED = 18  # with fewer calls in hand, slowness means large charts and not an overload
 WORK_IN_HAND = 0.4  # the share of the deadline that the calls in hand may need of this process's CPU
 _SMOOTHING = 0.02
+# A refusal costs CPU too, and so does reading past its body. These are about a tenth of a core.
+REFUSALS_A_SECOND, REFUSED_BYTES_A_SECOND = 1_000, 200 * 2**20
+LONGEST_PAUSE = 1.0  # seconds
 
 OVERLOADED = "Labcards is overloaded, and checked nothing for this patient. Try again."
 
@@ -22,6 +25,7 @@ class Admission:
         self._cost = 0.0  # a moving average of CPU seconds for each admitted call
         self._cpu = 0.0
         self._turn_began: float | None = None
+        self._refusing_until = 0.0
 
     def enter(self, size: int) -> None:
         if self.pending >= self._max_pending:
@@ -49,6 +53,15 @@ class Admission:
             self._turn_began = time.monotonic()
             asyncio.get_running_loop().call_soon(self._end_turn)
         self._refuse_past_budget(time.monotonic() - self._turn_began)
+
+    def pause_before_refusing(self, size: int) -> float:
+        """None, until there is a flood. Then its senders are kept waiting, with nothing read."""
+        now, share = time.monotonic(), 1 / REFUSALS_A_SECOND + size / REFUSED_BYTES_A_SECOND
+        self._refusing_until = max(self._refusing_until, now - 1) + share
+        if self._refusing_until < now + LONGEST_PAUSE:
+            return max(self._refusing_until - now, 0)
+        self._refusing_until = now + LONGEST_PAUSE
+        return LONGEST_PAUSE
 
     def _refuse_past_budget(self, seconds: float) -> None:
         if seconds > self._budget and self.pending >= ALWAYS_ADMITTED:

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message
 
+from cds.hook_service.admission import LONGEST_PAUSE, OVERLOADED
 from cds.hook_service.answering import Asked
 from cds.hook_service.failover import Down
 from cds.hook_service.request_body import MAX_BODY_BYTES, read_body
@@ -27,9 +28,14 @@ from hooks.wire import LARGE_BYTES, Refusal
 log = logging.getLogger(__name__)
 
 BODY_SECONDS = 60
+_WORTH_A_CONNECTION = 2**19  # bytes. A shorter body costs less to read past than a new connection does.
 _NO_STORE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 Handler = Callable[[Service, Request, Client | None, float], Awaitable[bytes]]
+
+
+class _Flood(Exception):
+    """The rest of this refused call's body is not to be read."""
 
 
 def hook_routes(service: Service) -> list[Route]:
@@ -51,6 +57,9 @@ def _endpoint(service: Service, name: str, handle: Handler) -> Callable[[Request
             response = Response(status_code=401, headers={"WWW-Authenticate": "Bearer"})
         except Refusal as refusal:
             response = _error(refusal.status, refusal.message)
+        except _Flood:
+            response = _error(503, OVERLOADED)
+            response.headers["Connection"] = "close"
         except Down:
             response = _error(503, "Neither PostgreSQL nor Redis took the record in time. Try again.")
         except ClientDisconnect:
@@ -84,7 +93,13 @@ def _endpoint(service: Service, name: str, handle: Handler) -> Callable[[Request
 
         if size > LARGE_BYTES or chunked:
             request = Request(request.scope, counted)
-        admission.enter(size)
+        try:
+            admission.enter(size)
+        except Refusal:
+            await asyncio.sleep(pause := admission.pause_before_refusing(size))
+            if pause < LONGEST_PAUSE or size < _WORTH_A_CONNECTION:
+                raise
+            raise _Flood from None
         try:
             deadline = asyncio.get_running_loop().time() + service.seconds
             return await handle(service, request, await service.clients.identify(request, deadline), deadline)

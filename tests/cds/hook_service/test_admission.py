@@ -27,3 +27,12 @@ def test_it_takes_as_many_calls_as_fit_in_two_fifths_of_the_deadline(monkeypatch
         clock[0] += cpu_ms / 1000
         gate.leave(1)
     assert admitted_at_once(gate) == most
+
+
+def test_only_a_flood_waits_for_its_refusals(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 100.0)
+    gate = Admission(max_pending=256, deadline=0.5)
+    pauses = [gate.pause_before_refusing(0) for _ in range(3000)]
+    assert (pauses[990], round(pauses[1499], 3), pauses[-1]) == (0, 0.5, 1)
+    monkeypatch.setattr("time.monotonic", lambda: 102.0)
+    assert gate.pause_before_refusing(31 * 2**20) == 0
