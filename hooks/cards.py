@@ -202,6 +202,12 @@ def _detail(model: Model, assessment: Assessment, advice: Advice, drafted: Set[s
         yield "\n".join(
             ["| Based on | Value | Date |\n|---|---|---|", *starmap(_row, advice.drivers.items())]
         )
+    if by_hand := [
+        f"{in_sentence(name)}, {it.show()} ({it.entered_by})"
+        for name, it in assessment.inputs.items()
+        if it.entered_by and name not in advice.drivers
+    ]:
+        yield f"**Entered by hand:** {literal('; '.join(by_hand))}."
     about = model.definition.card
     if (assessment.scores or assessment.ranges) and (scores := model.score_line(assessment)):
         yield f"**Score:** {literal(scores)}. *{literal(about.trust)}*"

@@ -1,10 +1,8 @@
 """Model cards as Markdown. `python -m models.describe > docs/models.md` rewrites the page."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from math import inf
-from types import SimpleNamespace
-from typing import Any
 
 from models.catalogue import shipped
 from models.core.chart import DAY
@@ -72,10 +70,9 @@ def _blocks(model: Model, heading: str) -> Iterator[str]:
     }
     yield "\n".join(f"- **{name}:** {text}" for name, text in facts.items())
     yield f"{heading}# Rules"
-    values = SimpleNamespace(**{name: _attributes(it.value) for name, it in model.graded.items()})
     yield table(
         ("Rule", "When", "Urgency", "Says", "Offers", "News", "Grade and source"),
-        (_rule_row(rule, values) for rule in model.rules.rules.values()),
+        (_rule_row(rule, model) for rule in model.rules.rules.values()),
     )
     yield f"{heading}# Limits"
     yield "\n".join(f"- {limit}" for limit in card.limits)
@@ -104,14 +101,8 @@ def _units(model: Model, name: str) -> str:
     return min(units.values()) if is_one else "; ".join(f"{key} {unit}" for key, unit in units.items())
 
 
-def _attributes(value: Any) -> object:
-    return SimpleNamespace(**value) if isinstance(value, dict) else value
-
-
-def _rule_row(rule: Rule, parameters: SimpleNamespace) -> tuple[str, ...]:
-    def fill(text: str) -> str:
-        return re.sub(r"{(p\.[^}]+|\w+:g)}", lambda it: _filled(it[0], parameters, rule), text)
-
+def _rule_row(rule: Rule, model: Model) -> tuple[str, ...]:
+    fill = partial(model.explain.filled, rule)
     when = (
         fill(rule.when) + "." + f" Not with {', '.join(f'`{it}`' for it in rule.unless)}." * bool(rule.unless)
     )
@@ -126,12 +117,6 @@ def _rule_row(rule: Rule, parameters: SimpleNamespace) -> tuple[str, ...]:
         f"{rule.worse_by:+g} {rule.measure}" * bool(rule.worse_by),
         f"{rule.grade}: {rule.source}",
     )
-
-
-def _filled(field: str, parameters: SimpleNamespace, rule: Rule) -> str:
-    """A limit or parameter is known here. What comes from a chart stays in braces."""
-    is_known = field.startswith("{p.") or field[1:-3] in rule.limits
-    return field.format(p=parameters, **rule.limits) if is_known else field.replace(":g", "")
 
 
 def _input_rows(model: Model) -> Iterator[tuple[str, ...]]:

@@ -1,10 +1,13 @@
 """One model's view of a patient as the record now stands, and the form that tries and saves changes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from cds.pages.amendments import with_current_entries, with_tried
+from cds.pages.consistency import cross_check
 from cds.pages.fields import Field, Typed, is_bedside, system_of
+from cds.pages.report import TRIED, Report
+from cds.pages.unused import unused
 from cds.scoring.evaluate import evaluate_one
 from cds.store.database import Connection
 from cds.store.record import entries
@@ -12,7 +15,7 @@ from cds.store.record.audit import Viewer, record_access
 from cds.store.record.evaluations import Evaluation
 from models.core.advice import advise
 from models.core.assessment import URGENCY, Assessment, Used
-from models.core.chart import Chart, Entry
+from models.core.chart import Chart, Entry, Finding, Result
 from models.core.model import Model
 from models.core.phrases import listed
 
@@ -46,11 +49,17 @@ class Case:
 
     def _field(self, name: str) -> Field:
         field, used = Field.of(name, system_of(self.chart)), self.assessment.inputs.get(name)
-        if used is None and field.is_finding and (found := self.chart.finding(name)):
+        found = self.chart.finding(name)
+        if used and found and found.entered_by and found.present != used.value:
+            field.text = field.was = "yes" if found.present else "no"
+            field.hint = "Entered by hand, and outranked"
+        elif used is None and found:
             # It was not used, perhaps for its age, so it is told and not filled in.
             field.hint = f"Last recorded: {Used.of_finding(found).show()}" + (
                 found.date and f", {found.date}"
             )
+        elif used is None and self.model.explain.presumed.get(name) is False:
+            field.hint = "Taken as no unless recorded"
         elif used and field.is_finding:
             field.text = field.was = "yes" if used.value else "no"
             field.hint = "Entered by hand" if used.entered_by else ""
@@ -70,6 +79,10 @@ class Case:
         return [field for field in self.fields if field.error]
 
     @property
+    def doubts(self) -> list[Field]:
+        return [field for field in self.fields if field.doubt]
+
+    @property
     def seen(self) -> float:
         """Goes in the form, to tell later which entries the user had not seen."""
         return self.entries[0].time if self.entries else 0
@@ -84,13 +97,17 @@ class Case:
         for field in self.fields:
             if field.is_finding and form.get(field.key, "") in ("", form.get(f"{field.key}.was")):
                 continue
-            if not (typed := field.read(form)):
+            if not (typed := field.read(form, self.chart.age)):
                 continue
             if is_bedside(field.name):
                 self._answers[field.name] = typed.value
             used = self.assessment.inputs.get(field.name)
-            if field.text != field.was and not (used and used.entered_by and used.value == typed.value):
+            is_saved = not field.is_finding and used and used.entered_by and used.value == typed.value
+            if field.text != field.was and not is_saved:
                 self.tried[field.name] = typed
+        standing = {it.name: Typed(it.was == "yes") for it in self.fields if it.was and self.tried}
+        fields = {field.name: field for field in self.fields}
+        cross_check(fields, standing | self.tried, self.chart.sex)
 
     def act(self, connection: Connection, viewer: Viewer) -> dict[str, str]:
         """Do what the form that was read asks, and return the form for the next page."""
@@ -148,10 +165,24 @@ class Case:
             return "What this form saved has since been withdrawn."
         return "No finding was changed, so nothing was saved." * ("saved" in self._form)
 
-    def shown(self) -> Assessment:
-        if self.errors or not self.tried:
-            return self.assessment
-        return self._assess(with_tried(self.chart, self.assessment, self.tried))
+    def report(self) -> Report:
+        chart, assessment = self.chart, self.assessment
+        if self.tried and not self.errors:
+            chart = with_tried(chart, assessment, self.tried)
+            assessment = self._assess(chart)
+        # An entry that is outranked always says so. One that has no bearing says so when it is saved.
+        newest = {f"entered/{it.id}" for it in {it.name: it for it in reversed(self.entries)}.values()}
+        fresh = {TRIED, *(f"entered/{it.id}" for it in self.named("saved"))}
+        series: dict[str, Sequence[Result | Finding]] = {**chart.results, **chart.findings}
+        given = [
+            (name, it)
+            for name, items in series.items()
+            for it in items
+            if it.source == TRIED or (it.source in newest and name not in self.tried)
+        ]
+        found = unused(self.model, self._assess, chart, given) if given else []
+        told = [(Field.of(it.name, "us").label, it) for it in found if it.why or it.item.source in fresh]
+        return Report(self.model, assessment, told)
 
     def _assess(self, chart: Chart) -> Assessment:
         return evaluate_one(self.model, chart).assessment

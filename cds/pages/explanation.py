@@ -5,7 +5,7 @@ from uuid import UUID
 from starlette.responses import Response
 
 from cds.pages.case import Case
-from cds.pages.report import Report, Verdict
+from cds.pages.report import Verdict
 from cds.pages.site import PageError, Visit
 from cds.pages.wording import describe_patient
 from cds.store.database import Connection
@@ -89,7 +89,7 @@ def explain(
         record_access(connection, viewer, "view", [evaluation.id])
         verdicts = [Verdict(case.model, case.assessment) for case in cases]
         order = ("critical", "warning", "info", "unchecked", "none")
-        verdicts.sort(key=lambda it: (order.index(it.level), it.assessment.status == "not-applicable"))
+        verdicts.sort(key=lambda it: (order.index(it.level), not it.unchecked, not it.assessment.applies))
         return visit.render("overview.html", 200, verdicts=verdicts, **context)
 
     if visit.posted:
@@ -106,7 +106,7 @@ def explain(
         template,
         422 if case.errors else 200,
         case=case,
-        report=Report(case.model, case.shown()),
+        report=case.report(),
         recorded=Verdict(case.model, case.recorded),
         standing=Verdict(case.model, case.assessment),
         stamp={"ticket": ticket, "once": visit.once, "seen": case.seen},

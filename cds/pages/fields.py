@@ -22,6 +22,25 @@ _ANSWERS = {"yes": 1.0, "no": 0.0}
 _COMPARATORS: dict[str, Comparator] = dict.fromkeys(("<", "<=", "≤"), "<")
 _COMPARATORS |= dict.fromkeys((">", ">=", "≥"), ">")
 _MEANINGS = {"fever": "In the last 24 hours", "illness_day": "Fever onset is day 1"}
+# Ascites as the International Club of Ascites grades it, and encephalopathy by West Haven.
+_GRADES = {
+    "ascites_grade": ("None", "Only on ultrasound", "Moderate distension", "Large or tense"),
+    "encephalopathy_grade": ("None", "Inattentive", "Disoriented, asterixis", "Stupor, rousable", "Coma"),
+}
+# Assumed, in the chart's unit: past these, a value is more often one that was typed beside the wrong unit.
+_LIKELY = {
+    "calcium_total": (5.5, 20),
+    "calcium_corrected": (5.5, 20),
+    "albumin": (1, 6.5),
+    "phosphate": (1, 12),
+    "urea": (6, 400),
+    "urea_nitrogen": (3, 200),
+    "creatinine": (0.2, 20),
+    "bilirubin_total": (0.15, 45),
+    "haemoglobin": (2.7, 22),
+    "crp": (0, 45),
+}
+_LEAST_CHILDS_CREATININE = 0.1
 _PROTEIN_FROM = 10_000  # g/mol: SI laboratories weigh proteins, and count smaller molecules in moles
 
 
@@ -85,20 +104,31 @@ class Field(Struct):
     hint: str = ""
     was: str = ""  # what the field held when the page was drawn from the record
     error: str = ""
+    doubt: str = ""  # a question about a value that is scored all the same
+    group: str = ""  # where several fields have one label
+    required: bool = False
 
     @classmethod
-    def of(cls, name: str, system: System, key: str = "") -> "Field":
+    def of(cls, name: str, system: System, key: str = "", group: str = "") -> "Field":
         unit = usual_unit(name, system) if name in ANALYTES else ""
-        return cls(name, key or name, unit=unit)
+        return cls(name, key or name, unit=unit, group=group)
 
     @property
     def label(self) -> str:
         return label(self.name).partition(" (")[0]
 
     @property
+    def title(self) -> str:
+        return f"{self.label}, {self.group.lower()}" if self.group else self.label
+
+    @property
+    def grades(self) -> tuple[str, ...]:
+        return _GRADES.get(self.name, ())
+
+    @property
     def notes(self) -> list[str]:
         meaning = _MEANINGS.get(self.name) or label(self.name).partition(" (")[2].removesuffix(")")
-        return [note for note in (meaning, self.hint) if note]
+        return [note for note in ("" if self.grades else meaning, self.hint) if note]
 
     @property
     def is_finding(self) -> bool:
@@ -112,7 +142,7 @@ class Field(Struct):
     def units(self) -> list[str]:
         return list(dict.fromkeys((usual_unit(self.name, "us"), usual_unit(self.name, "si"))))
 
-    def read(self, form: Mapping[str, str]) -> Typed | None:
+    def read(self, form: Mapping[str, str], age: float | None = None) -> Typed | None:
         """Take this field's part of a form. None if it is empty, or if it is wrong and `error` says why."""
         self.text = form.get(self.key, self.text)
         if self.is_finding:
@@ -124,9 +154,9 @@ class Field(Struct):
             self.unit = unit
         elif self.text:
             self.error = f"Choose a unit: {' or '.join(self.units) or 'none'}."
-        return self._number() if self.text and not self.error else None
+        return self._number(age) if self.text and not self.error else None
 
-    def _number(self) -> Typed | None:
+    def _number(self, age: float | None) -> Typed | None:
         analyte, conversion = ANALYTES[self.name], _conversion(self.name, self.unit)
         if isinstance(number := read_number(self.text), str):
             self.error = number
@@ -137,13 +167,26 @@ class Field(Struct):
                 limit / conversion.factor - conversion.offset for limit in (analyte.low, analyte.high)
             )
             self.error = f"Enter {_limit(low)} to {_limit(high)} {self.unit}".rstrip() + "."
+            self.error += self._other_unit(number.value, age)
         elif is_bedside(self.name) and number.comparator:
             self.error = "Enter an exact number."
         elif not (analyte.unit or analyte.digits or value.is_integer()):
             self.error = "Enter a whole number."
         else:
+            if not self._is_likely(value, age) and number.comparator != "<":
+                self.doubt = f"{self.text} {self.unit} is unlikely.{self._other_unit(number.value, age)}"
             return Typed(value, number.comparator, reported if conversion.label else "")
         return None
+
+    def _is_likely(self, value: float, age: float | None) -> bool:
+        low, high = _LIKELY.get(self.name) or (ANALYTES[self.name].low, ANALYTES[self.name].high)
+        if self.name == "creatinine" and age is not None and age < 18:
+            low = _LEAST_CHILDS_CREATININE
+        return low <= value <= high
+
+    def _other_unit(self, number: float, age: float | None) -> str:
+        fits = (it for it in self.units if self._is_likely(_conversion(self.name, it).apply(number)[0], age))
+        return next((f" Did you mean {unit}?" for unit in fits), "")
 
 
 def _limit(value: float) -> str:

@@ -1,13 +1,18 @@
 """One assessment as a page shows it: the answer, its picture, and what it rests on."""
 
-from msgspec import Struct
+from collections.abc import Sequence
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cds.pages.unused import Unused
 from cds.pages.wording import result_name
 from models.core.advice import advise
 from models.core.assessment import TIERS, Assessment, Used
 from models.core.chart import UNREADABLE
+from models.core.explainer import Conclusion, Total
 from models.core.model import Model
-from models.core.phrases import could_not_check, in_sentence, listed
+from models.core.phrases import NOT_LOW_RISK, could_not_check, in_sentence, listed
 from models.core.vocabulary import ORDERS, label
 
 TRIED = "entered/tried"  # the source of a value that is only being tried
@@ -20,8 +25,16 @@ class Verdict:
         self.model, self.assessment, self.card = model, assessment, model.definition.card
         self.advice = advice = advise(assessment)
         self.level: str = advice.indicator if advice else "unchecked" if assessment.unchecked else "none"
-        self.result = _result(assessment)
-        self.headline = advice.summary if advice else _quiet_headline(assessment)
+        self.headline, self._settled = (
+            Conclusion(advice.summary) if advice else _conclusion(model, assessment)
+        )
+        self.result = self._settled or _result(assessment)
+        self.unchecked = could_not_check(assessment.unchecked) if assessment.unchecked else ""
+        if advice and self.unchecked:
+            self.unchecked = self.unchecked.replace(NOT_LOW_RISK, "Something newer or worse may be missing.")
+        self.unread = [
+            it for it in assessment.set_aside if it.reason in UNREADABLE and it.name in assessment.unchecked
+        ]
 
 
 def _result(assessment: Assessment) -> str:
@@ -35,15 +48,23 @@ def _result(assessment: Assessment) -> str:
     return f"Not settled: group {', '.join(possible[:-1])} or {possible[-1]}"
 
 
-def _quiet_headline(assessment: Assessment) -> str:
+def _conclusion(model: Model, assessment: Assessment) -> Conclusion:
+    if muted := next((it for it in assessment.rules if it.muted and it.mention), None):
+        return Conclusion(muted.mention)
     if said := next((it for it in assessment.rules if it.said_by), None):
-        return said.summary
-    if assessment.result == "low":
-        return "The result is low. That does not rule the condition out."
+        return Conclusion(said.summary)
     if assessment.unchecked:
-        return "The model could not give its answer."
-    notes = " ".join(it.mention for it in assessment.rules if it.mention)
-    return notes or assessment.reason or "The model has no advice to add."
+        return Conclusion("The model could not give its answer.")
+    return model.explain.conclusion(assessment)
+
+
+class FiredRule(Struct):
+    id: str
+    level: str  # an indicator, or "none" for a note
+    says: str
+    when: str
+    grade: str
+    source: str
 
 
 class Row(Struct):
@@ -58,12 +79,22 @@ class Row(Struct):
 
 
 class Report(Verdict):
-    def __init__(self, model: Model, assessment: Assessment) -> None:
+    def __init__(
+        self, model: Model, assessment: Assessment, unused: Sequence[tuple[str, Unused]] = ()
+    ) -> None:
+        """`unused` has each value with its title."""
         super().__init__(model, assessment)
-        known = assessment.scores | assessment.ranges
+        known, explain = assessment.scores | assessment.ranges, model.explain
         self.scores = [
-            (it.label, it.show(*assessment.span(key))) for key, it in model.scores.items() if key in known
+            (it.label, *explain.score(assessment, key)) for key, it in model.scores.items() if key in known
         ]
+        notes = (it.mention for it in assessment.rules if it.mention not in ("", self.headline))
+        self.points = self.advice.points if self.advice else tuple(notes)
+        self.passed_over = [(title, it) for title, it in unused if it.why]
+        self.idle = [(title, it) for title, it in unused if not it.why]
+        self.rules = _fired(model, assessment)
+        self.constant, self.sum_label = explain.total(assessment) if assessment.contributions else Total()
+        self.sum = self.constant + sum(assessment.contributions.values())
         self.orders = (
             listed([ORDERS[name] for name in self.advice.orders])
             if self.advice and self.advice.orders
@@ -73,11 +104,31 @@ class Report(Verdict):
         self.rows = _rows(assessment)
         self.meaning = f"A contribution is {model.contribution}." if assessment.contributions else ""
         self.missing = _names([name for name in assessment.missing if name not in assessment.unchecked])
-        self.unchecked = could_not_check(assessment.unchecked) if assessment.unchecked else ""
-        self.next_test = in_sentence(assessment.next_test) if assessment.next_test else ""
+        self.next_test = "" if self._settled else _next_test(assessment)
         self.set_aside = sorted(
             assessment.set_aside, key=lambda item: (item.reason not in UNREADABLE, -(item.time or 0))
         )
+
+
+def _fired(model: Model, assessment: Assessment) -> list[FiredRule]:
+    """A stored card may be older than the table, and then has only its own words and source."""
+    rows = []
+    for it in assessment.rules:
+        if it.source:
+            rule = model.rules.rules.get(it.rule) if assessment.rule_set == model.rules.digest else None
+            when, grade = (model.explain.filled(rule, rule.when), rule.grade) if rule else ("", "")
+            level = it.concern.urgency if it.concern else "none"
+            rows.append(FiredRule(it.rule, level, it.mention, when, grade, it.source))
+    return rows
+
+
+def _next_test(assessment: Assessment) -> str:
+    if not (name := assessment.next_test):
+        return ""
+    used = assessment.inputs.get(name)
+    return ("" if not used else "an exact " if used.comparator else "a later ") + in_sentence(name).partition(
+        " ("
+    )[0]
 
 
 def _names(names: list[str]) -> str:
@@ -91,8 +142,11 @@ def _rows(assessment: Assessment) -> list[Row]:
     scale = 100 / ((high - low) or 1)
     rows = []
     evidence = {name: used for fired in assessment.rules for name, used in fired.evidence.items()}
+    # Only evidence knows the limit that a result was held against.
     inputs = assessment.inputs | {
-        name: used for name, used in evidence.items() if name not in assessment.inputs
+        name: used
+        for name, used in evidence.items()
+        if assessment.inputs.get(name, used) in (used, replace(used, limit=""))
     }
     for name in dict.fromkeys((*inputs, *parts)):
         part = parts.get(name)

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cds.pages.assets import asset_path
 from cds.pages.wording import ago, answer, result_name
-from models.core.scores import figure, percent
+from models.core.scores import figure, percent, two_places
 from models.core.vocabulary import label
 
 
@@ -34,6 +34,8 @@ def environment() -> Environment:
         moment=moment,
         percent=percent,
         result_name=result_name,
+        signed=lambda value: "+" * (round(value, 2) > 0) + two_places(value),
+        two_places=two_places,
         thousands="{:,}".format,
     )
     return templates

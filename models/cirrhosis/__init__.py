@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from models.cirrhosis import formulas, rules, shared_rules
+from models.cirrhosis.explainer import LiverExplainer
 from models.cirrhosis.figure import SCORES, on_the_risk_curve
 from models.cirrhosis.gather import LABS, MELD_LABS, LiverInputs, gather
 from models.cirrhosis.history import DIAGNOSES, SIGNS, why_not_cirrhosis
@@ -34,6 +35,7 @@ _BY_LEVERAGE = (
     "variceal_rebleeding",
     "dialysis",
     "sex",
+    *SIGNS.values(),
 )
 _WIDEST_SHOWN = 4  # points: a wider range tells a clinician nothing
 
@@ -57,7 +59,7 @@ class Cirrhosis(Model):
         | {"anticoagulant", "nsaid", "ace_inhibitor_or_arb"}
     )
 
-    screens_by = DIAGNOSES
+    screens_by, explainer = DIAGNOSES, LiverExplainer
     scores, main_score, horizon_days = SCORES, "risk_90d", 90
     contribution = "the points that the input adds to MELD"
 
@@ -183,17 +185,26 @@ class Cirrhosis(Model):
             max(TIERS.index(it), floor)
             for it in tiers_between(own.meld3[0], own.meld3[-1], self.p.meld3_cuts)
         }
-        if may_have_rebled:
+        # Each sign that is taken as absent is two points off the worst case.
+        silent = [it for it in SIGNS if it in patient.missing and self.p.compensated_unless_recorded]
+        worst = child_pugh[1] - 2 * len(silent)
+        if may_have_rebled or worst >= self.p.child_pugh_classes[1]:
             tiers.add(2)
-        unsettled = [*patient.missing, *(name for name, used in patient.inputs.items() if used.comparator)]
-        unsettled = [name for name in unsettled if name in _BY_LEVERAGE]
+        if not floor and patient.may_be_decompensated(silent):
+            tiers.add(max(min(tiers), 1))
+        if len(tiers) == 1:
+            assessment.conclude([TIERS[min(tiers)]])
+            return assessment
+        open_ = [it for it in patient.missing if it not in silent]
+        open_ += [
+            name for name, it in patient.inputs.items() if it.comparator or (name in SIGNS and it.value)
+        ]
+        unsettled = [name for it in open_ if (name := SIGNS.get(it, it)) in _BY_LEVERAGE]
         reason = "" if unsettled else "An anticoagulant raises the INR, so the liver's own is unknown."
-        if not assessment.conclude([TIERS[tier] for tier in sorted(tiers)], reason):
-            assessment.next_test = min(
-                unsettled,
-                key=lambda name: (name not in patient.missing, _BY_LEVERAGE.index(name)),
-                default=None,
-            )
+        assessment.conclude([TIERS[tier] for tier in sorted(tiers)], reason)
+        assessment.next_test = min(
+            unsettled, key=lambda name: (name in patient.inputs, _BY_LEVERAGE.index(name)), default=None
+        )
         return assessment
 
 

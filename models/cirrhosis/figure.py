@@ -4,6 +4,7 @@ import numpy as np
 
 from models.cirrhosis import formulas
 from models.cirrhosis.parameters import CirrhosisParameters
+from models.cirrhosis.rules import roughly
 from models.core.assessment import Assessment
 from models.core.figures import PATIENT, RANGE, WIDTH, Figure, mark_patient, stated
 from models.core.plots import Axis, Plot
@@ -20,7 +21,7 @@ def on_the_risk_curve(assessment: Assessment, p: CirrhosisParameters) -> Figure:
         "MELD on the risk curve",
         Axis("MELD", formulas.LEAST, formulas.MOST),
         Axis("Mortality", 0, 1, percent=True),
-        stated(SCORES, assessment, "meld", "risk_90d"),
+        stated(SCORES, assessment, "meld"),
         WIDTH,
         280,
     )
@@ -35,6 +36,7 @@ def on_the_risk_curve(assessment: Assessment, p: CirrhosisParameters) -> Figure:
         plot.band(within, within * 0, risks, RANGE, PATIENT)
         for end in (0, -1):
             plot.segment((within[end], 0), (within[end], risks[end]), PATIENT)
-    return Figure.of(
-        plot, "From one transplant centre. The tier follows MELD 3.0 and decompensation, not this curve."
-    )
+    caption = "From one transplant centre. The tier follows MELD 3.0 and decompensation, not this curve."
+    if roughly(assessment.span("risk_90d")[1]).startswith("over"):
+        caption += " Few patients lay above 70%, so no finer figure is given there."
+    return Figure.of(plot, caption)

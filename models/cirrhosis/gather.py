@@ -30,6 +30,10 @@ class LiverInputs(Struct, gc=False):
     bleeds: int
     decompensation: list[str]
 
+    def may_be_decompensated(self, absent: list[str]) -> bool:
+        worst = self.limits[2 * len(COLUMNS) + 1 :: 2]
+        return any(grade > 0 and sign not in absent for sign, grade in zip(SIGNS, worst, strict=True))
+
 
 def gather(chart: Chart, p: CirrhosisParameters) -> LiverInputs:
     inputs: dict[str, Used] = {}

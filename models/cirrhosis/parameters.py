@@ -65,6 +65,7 @@ class CirrhosisParameters(Struct, frozen=True):
     death_odds: DeathOdds
     reference_meld: float
     absent_unless_recorded: frozenset[Literal["dialysis", "variceal_rebleeding"]]
+    compensated_unless_recorded: bool
     lab_days: Positive
     spread_days: Positive
     sign_days: Positive

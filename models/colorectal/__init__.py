@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from models.colorectal import cause_rules, danger_rules, note_rules
 from models.colorectal.case import Counted, known_cancer
+from models.colorectal.explainer import TrendExplainer
 from models.colorectal.figure import against_baseline
 from models.colorectal.history import (
     Series,
@@ -62,7 +63,8 @@ class Colorectal(Model):
     scores: Mapping[str, Score] = MappingProxyType({"likelihood_ratio": Score("Likelihood ratio")})
     screens_by: Collection[str] = (*TERMS, "ferritin", "gi_bleeding")
     words = ("value", "date")
-    main_score = "likelihood_ratio"
+    main_score, explainer = "likelihood_ratio", TrendExplainer
+    trended: Sequence[str] = TERMS
     contribution = "what the whole series adds to the logarithm of the likelihood ratio"
 
     def __init__(self, definition: Definition) -> None:
@@ -84,6 +86,7 @@ class Colorectal(Model):
             *context("anticoagulant", "antiplatelet", "nsaid", "iron"),
         )
         self._may_say_more = any(it.urgency or it.limits for it in self.site.rules.values())
+        self._near_ceiling = 0.95 * p.ceiling.female, 0.95 * p.ceiling.male
         self._rebounds = [p.rebound(term) for term in TERMS]
 
     def excludes(self, chart: Chart) -> str | None:
@@ -131,7 +134,8 @@ class Colorectal(Model):
 
     def score_line(self, assessment: Assessment) -> str:
         ratio = assessment.scores.get("likelihood_ratio")
-        return "" if ratio is None else f"Likelihood ratio for slow blood loss {figure(ratio)}"
+        ceiling = ", at its ceiling" * ("at_ceiling" in assessment.facts)
+        return "" if ratio is None else f"Likelihood ratio for slow blood loss {figure(ratio)}{ceiling}"
 
     def score(self, charts: Sequence[Chart]) -> list[Assessment]:
         batch = _Batch()
@@ -253,6 +257,8 @@ class Colorectal(Model):
                 "platelets": log(ratio / with_mcv),
             }
             assessment.facts["incidence_per_100000"] = self.likelihood.incidence[row]
+            if ratio > self._near_ceiling[row % 2]:
+                assessment.facts["at_ceiling"] = True
             only = tier(ratio, row)
             assessment.facts["measured_tier"] = TIERS[only]
             return only, only
@@ -260,6 +266,8 @@ class Colorectal(Model):
         if unsettles_choice(trend, self.p):  # the extremes then bound nothing
             whole += [self.p.silent_share, self.p.ceiling.female, self.p.ceiling.male]
         least, most = assessment.ranges["likelihood_ratio"] = min(whole), max(whole)
+        if all(ratios[case][-1] > self._near_ceiling[strata[case] % 2] for case in cases):
+            assessment.facts["at_ceiling"] = True
         # With MCV unknown nearly any tier is possible. Whether to speak rests on what was measured.
         known = 0 if "mcv" in assessment.missing else 1 if "platelets" in assessment.missing else 2
         assessment.facts["measured_tier"] = TIERS[max(tier(ratios[i][known], strata[i]) for i in cases)]

@@ -29,9 +29,8 @@ class Advice(Struct, frozen=True):
 
     @property
     def severity(self) -> int:
-        """From 0 to 99, to rank the patients of one rule."""
-        lead = self.concerns[0]
-        return min(max(50 + round(-lead.level if lead.worse_by < 0 else lead.level), 0), 99)
+        """From 0 to 99, by the worst measure. Or MELD 40 would sink below 35 when a kidney injury leads."""
+        return max(it.severity for it in self.concerns if it.worse_by or it is self.concerns[0])
 
 
 def advise(assessment: Assessment) -> Advice | None:

@@ -77,6 +77,12 @@ class Concern(Struct, frozen=True, omit_defaults=True, gc=False):
     worse_by: float = 0  # the change in it that is news; negative where lower is worse
     better_at: float = 0  # when the patient was last that much better, or before this episode began
     drugs: tuple[str, ...] = ()  # being signed
+    normal: float = 0  # the level from which its severity is counted
+
+    @property
+    def severity(self) -> int:
+        excess = self.normal - self.level if self.worse_by < 0 else self.level - self.normal
+        return min(max(50 + round(excess), 0), 99)
 
 
 class Fired(Struct, frozen=True, omit_defaults=True, gc=False):

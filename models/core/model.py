@@ -14,6 +14,7 @@ from models.core.assessment import TIERS, Assessment, Fired, Used
 from models.core.chart import DAY, UNREADABLE, Chart, Result, SetAside
 from models.core.definition import SITE_SOURCE, SITE_TABLES, Definition, shipped_parameters
 from models.core.errors import LabcardsError
+from models.core.explainer import Explainer
 from models.core.figures import Figure, scale
 from models.core.phrases import DRAFTS_UNSEEN, could_not_check, could_not_see
 from models.core.refitting import Refitting, Values
@@ -65,6 +66,7 @@ class Model(ABC):
     screens_by: Collection[str] = ()  # inputs besides its gates that `needs_more` reads
     base_kind = ""  # another kind, whose shipped parameters it builds on
     horizon_days: float | None = None  # of a risk that is for a fixed time
+    explainer: type[Explainer[Any]] = Explainer
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -144,6 +146,10 @@ class Model(ABC):
     def figures(self, assessment: Assessment) -> list[Figure]:
         """Pictures of an assessment that has scores."""
         return [scale(self.scores, assessment, self.main_score.lstrip("-"))]
+
+    @property
+    def explain(self) -> Explainer[Any]:
+        return self.explainer(self)
 
     def refit(self, work: Refitting) -> Values:
         """New values for some parameters, from a site's patients."""

@@ -46,6 +46,7 @@ class Rule(Strict, frozen=True):
     signing: tuple[str, ...] = ()  # it holds only while one of these drugs is being signed
     measure: str = ""  # what `Match.level` is, with its unit
     worse_by: float = 0  # the change in that which brings the card back
+    normal: float = 0  # where a measure runs far above 50, the level from which to rank patients
     shared: bool = False  # another model has the same rule, and only one card says it
     # Where a site has changed it:
     shipped_urgency: Urgency | None = None
@@ -179,6 +180,7 @@ def _fire(rule: Rule, match: Match, case: Case[Any], drafts: tuple[Draft, ...]) 
             rule.worse_by,
             better_at,
             names,
+            rule.normal,
         )
     return Fired(
         rule.id,

@@ -10,7 +10,7 @@ def figure(value: float) -> str:
     """About three significant digits, never with an exponent."""
     size = abs(value)
     text = f"{value:,.0f}" if size >= 100 or value == int(value) else f"{value:.{1 if size >= 10 else 2}f}"
-    return "0.00" if text == "-0.00" else text.replace("-", "−")
+    return text.lstrip("-") if text in ("-0", "-0.00") else text.replace("-", "−")
 
 
 def percent(share: float) -> str:

@@ -47,6 +47,7 @@ class Formula(SiteScore):
             raise LabcardsError(f"The parameters of {self.id} are not valid: {error}") from None
         self._variables |= {name: Variable() for name in DEMOGRAPHICS if name in used}
         self.declare({name: it.days for name, it in self._variables.items()}, p.name)
+        self.recorded = frozenset(name for name, it in self._variables.items() if it.unit == RECORDED)
         self.scores = {**self.scores, "score": Score(p.name, self._number)}
 
     def check(self) -> None:
@@ -88,7 +89,7 @@ class Formula(SiteScore):
             assessment.inputs[name] = Used(years := float(math.floor(found[0])), "years")
             return years, years
         if name not in ANALYTES:
-            low, high = (found[0],) * 2 if found else self.unknown(chart, name, variable.unit == RECORDED)
+            low, high = (found[0],) * 2 if found else self.unknown(chart, name)
             return float(low), float(high)
         conversion = conversion_for(name, variable.unit)
         usual = {name: hull(*(conversion.apply(it)[0] for it in variable.range))} if variable.range else {}

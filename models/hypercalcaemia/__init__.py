@@ -29,6 +29,7 @@ from models.hypercalcaemia.episode import (
     pth_of,
 )
 from models.hypercalcaemia.episode import UREA_PER_NITROGEN as UREA_PER_NITROGEN
+from models.hypercalcaemia.explainer import CalciumExplainer
 from models.hypercalcaemia.figure import SCORES, on_the_plane
 from models.hypercalcaemia.parameters import GROUP_NAMES, GROUPS, PARATHYROID, TERMS, HypercalcaemiaParameters
 from models.hypercalcaemia.plane import Plane, features
@@ -43,6 +44,7 @@ class Hypercalcaemia(Model):
         | {"thiazide", "lithium", "calcium_or_vitamin_d"}
     )
 
+    explainer = CalciumExplainer
     retired = ("retest_days",)
     words = ("calcium", "value", "date", "degree")
     scores, main_score, results = SCORES, "-df1", (*GROUPS, "equivocal")

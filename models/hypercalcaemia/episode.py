@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from models.core.assessment import Used
 from models.core.chart import DAY, Chart, Result
 from models.core.model import bounds
 from models.core.phrases import value_of
 from models.core.reference import Limit, limit_for
+from models.core.units import as_reported
 from models.hypercalcaemia.parameters import TERMS, HypercalcaemiaParameters
 
 CALCIUMS = ("calcium_total", "calcium_corrected", "calcium_ionised")
@@ -120,12 +122,19 @@ def level_of(draw: Draw, p: HypercalcaemiaParameters) -> float:
     return max(it.value * scale.get(name, 1) for name, it in draw.results.items() if name in CALCIUMS)
 
 
+def _as_reported(draw: Draw) -> None:
+    """Put our own adjustment in the unit that the laboratory used for the total."""
+    if "albumin" in draw.results and (total := draw.results["calcium_total"].reported):
+        ours = draw.results["calcium_corrected"]
+        in_moles = f"{ours.value / _MG_DL_PER_MMOL_L:.2f} mmol/L"
+        reported = in_moles if "mmol" in total.lower() else as_reported("calcium_total", ours.value, total)
+        draw.results["calcium_corrected"] = replace(ours, reported=reported)
+
+
 def shown(draw: Draw) -> str:
-    """The leading calcium. Our own adjustment is in the unit that the laboratory used for the total."""
+    """The leading calcium."""
     lead = draw.results[draw.lead]
-    if draw.lead == "calcium_corrected" and "albumin" in draw.results:
-        if "mmol" in draw.results["calcium_total"].reported.lower():
-            return f"{lead.comparator}{lead.value / _MG_DL_PER_MMOL_L:.2f} mmol/L"
+    if draw.lead == "calcium_corrected" and "albumin" in draw.results and not lead.reported:
         return f"{lead.comparator}{round(lead.value, 1 if lead.value >= 10.45 else 2):g} mg/dL"
     return value_of(draw.lead, lead)
 
@@ -138,6 +147,8 @@ def episode_of(chart: Chart, p: HypercalcaemiaParameters) -> Episode:
     while draw and draw.severity and (not draws or (draw.time >= since and not draw.overruled)):
         draws.append(draw)
         draw = draw_at(chart, draw.time - p.same_draw_hours * 3600 - 1, p)
+    if draws:
+        _as_reported(draws[0])
     return Episode(draws[::-1], draw.time if draw and draw.time >= since else 0)
 
 

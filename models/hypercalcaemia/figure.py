@@ -50,7 +50,11 @@ def on_the_plane(assessment: Assessment, p: HypercalcaemiaParameters, plane: Pla
         plot.band(steps, lows, highs, RANGE, PATIENT)
         for start, end in pairwise(outline):
             plot.segment((start.real, start.imag), (end.real, end.imag), PATIENT)
-    caption = "The nearest centre gives the group, but inside circles of both kinds it is equivocal. "
+    caption = "The nearest centre gives the group. "
+    if assessment.result == "equivocal":
+        caption = "The patient lies inside circles of both kinds, so no group is given. "
+    elif "equivocal" in assessment.possible:
+        caption = "The nearest centre gives the group, but inside circles of both kinds it is equivocal. "
     caption += f"The centres are {grade}."
     if len(outline) > 1:
         caption += " The range covers the usual values of the unknown results."

@@ -16,6 +16,7 @@ from models.core.vocabulary import label
 from models.hypercalcaemia.episode import episode_of, level_of, pth_of, shown, upper_limit
 from models.hypercalcaemia.parameters import PARATHYROID, HypercalcaemiaParameters
 
+DEGREES = ("Mild", "Moderate", "Severe")
 MEDICINES = {"lithium": "lithium", "thiazide": "a thiazide", "calcium_or_vitamin_d": "calcium or vitamin D"}
 
 
@@ -48,11 +49,8 @@ class Calcium(Case[HypercalcaemiaParameters]):
         self.medicines = listed([MEDICINES[name] for name in self.taken] or [""])
         self.pattern = pattern_of(assessment)
         self.surgery = chart.active("parathyroidectomy", inf, inf)
-        self.degree = ("Mild", "Moderate", "Severe")[draw.severity - 1]
-        as_sent = (
-            "calcium_total" if draw.lead == "calcium_corrected" and "albumin" in draw.results else draw.lead
-        )
-        reported = draw.results[as_sent].reported
+        self.degree = DEGREES[draw.severity - 1]
+        reported = draw.results[draw.lead].reported
         self.limits[draw.lead] = upper_limit(chart, draw, draw.lead, p).show(draw.lead, reported)
         raised = limit_for(chart, self.pth, "mid-range", "pth_raised_from", p.pth_raised_from, p.site_set)
         self.pth_raised_from = raised.value

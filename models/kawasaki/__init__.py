@@ -15,6 +15,7 @@ from models.core.model import Input, Model, bounds, context
 from models.core.refitting import Refitting, Values
 from models.core.rules import rules_of
 from models.kawasaki import aha, labs, rules
+from models.kawasaki.explainer import KawasakiExplainer
 from models.kawasaki.figure import SHOWN_SCORES, among_children
 from models.kawasaki.illness import Illness, events_since, fever_now, illness_of
 from models.kawasaki.parameters import (
@@ -47,6 +48,7 @@ class Kawasaki(Model):
         | {"echocardiogram", "ivig", "nsaid"}
     )
 
+    explainer = KawasakiExplainer
     screens_by = ("kawasaki_disease", "coronary_abnormality", "shock", "covid", "mis_c", *SIGNS)
     scores, main_score, contribution = SHOWN_SCORES, "combined", "the input's term in the combined score"
 
@@ -115,7 +117,13 @@ class Kawasaki(Model):
         return f"Combined score {shown} (low below {low:g}, high from {high:g})"
 
     def figures(self, assessment: Assessment) -> list[Figure]:
-        names = ("combined",) if set(SIGNS).isdisjoint(assessment.missing) else ("combined", "laboratory")
+        missing = {*assessment.missing}
+        if missing >= {*LABS}:
+            names = ["clinical"]
+        elif not missing.isdisjoint(SIGNS):
+            names = ["combined", "laboratory"]
+        else:
+            names = ["combined"] if missing.isdisjoint(LABS) else ["combined", "clinical"]
         grade = self.graded["distributions"].grade
         return [among_children(assessment, self.p, name, grade) for name in names]
 

@@ -22,6 +22,7 @@ class Linear(SiteScore):
         super().__init__(definition)
         self.p = self.parameters(LinearParameters)
         self.declare({term.input: term.days for term in self.p.terms})
+        self.recorded = frozenset(term.input for term in self.p.terms if term.transform == "recorded")
         self.explained = [term.input for term in self.p.terms if term.typical is not None]
 
     def check(self) -> None:
@@ -53,7 +54,7 @@ class Linear(SiteScore):
                 if assessment.inputs[name].comparator:
                     limits = bounds(name, chart.latest(name, days or math.inf))
             else:
-                limits = self.unknown(chart, name, term.transform == "recorded")
+                limits = self.unknown(chart, name)
             if name in ANALYTES:
                 back = conversion_for(name, term.unit).back
                 limits = back(limits[0]), back(limits[1])

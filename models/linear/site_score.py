@@ -10,10 +10,11 @@ from models.core.errors import LabcardsError
 from models.core.figures import Figure, scale
 from models.core.model import Input, Model, bounds
 from models.core.phrases import in_sentence
-from models.core.scores import Score, percent
+from models.core.scores import Score, percent, two_places
 from models.core.shapes import Pair
 from models.core.site_rules import check_placeholders
 from models.core.vocabulary import ANALYTES
+from models.linear.explainer import SiteExplainer
 from models.linear.parameters import DEMOGRAPHICS, ScoreParameters, check_threshold
 from models.linear.reading import look_back, read_input
 from models.linear.rules import WORDS, Tiered, in_words, order_for, table
@@ -21,7 +22,8 @@ from models.linear.rules import WORDS, Tiered, in_words, order_for, table
 
 class SiteScore(Model):
     p: ScoreParameters
-    words = WORDS
+    words, explainer = WORDS, SiteExplainer
+    recorded: frozenset[str] = frozenset()  # findings that count as absent unless recorded
     explained: Collection[str] = ()  # the inputs that a card may say raised the score
 
     def declare(self, inputs: Mapping[str, float | None], name: str = "Score") -> None:
@@ -40,6 +42,7 @@ class SiteScore(Model):
         self._asked = [*p.applies.findings, *(limit.input for limit in p.applies.results)]
         self._days = {name: look_back(name, p.days) for name in (*self._asked, *p.applies.unless)}
         self._days |= {name: days or look_back(name, p.days) for name, days in inputs.items()}
+        self.reads_sex = bool(p.applies.sex) or not inputs.keys().isdisjoint(("male", "female"))
         self._charted = [name for name in inputs if name not in DEMOGRAPHICS]
         # With no other gate, having any one of its inputs is what makes the model apply.
         self.inputs = tuple(
@@ -70,7 +73,7 @@ class SiteScore(Model):
 
     def write(self, least: float, most: float) -> str:
         """The main score, for a card."""
-        show = in_words if self.p.link == "logistic" else "{:.2f}".format
+        show = in_words if self.p.link == "logistic" else two_places
         return " to ".join(dict.fromkeys(map(show, (least, most))))
 
     def headline(self, assessment: Assessment) -> str:
@@ -117,7 +120,7 @@ class SiteScore(Model):
 
     def high_tier(self) -> str:
         cut = self._cuts[1]
-        return f"high from {cut * 100:g}%" if self.main_score == "risk" else f"high from {cut:.2f}"
+        return f"high from {cut * 100:g}%" if self.main_score == "risk" else f"high from {two_places(cut)}"
 
     def figures(self, assessment: Assessment) -> list[Figure]:
         return [scale(self.scores, assessment, self.main_score, self._cuts)]
@@ -139,9 +142,9 @@ class SiteScore(Model):
             assessment.next_test = None
         return assessment
 
-    def unknown(self, chart: Chart, name: str, is_recorded: bool) -> Pair:
+    def unknown(self, chart: Chart, name: str) -> Pair:
         """The range of an input that the chart lacks."""
-        if is_recorded:  # only a search that worked can show that nothing is recorded
+        if name in self.recorded:  # only a search that worked can show that nothing is recorded
             return (0, 1) if name in self._unchecked(chart, frozenset([name])) else (0, 0)
         return bounds(name, None) if name in ANALYTES else (0, 1)
 

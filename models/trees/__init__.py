@@ -69,10 +69,10 @@ class Trees(Colorectal):
             [name in self.forest.used and name not in ensemble.learnt_missing for name in FEATURES]
         )
         used = {_ANALYTE_OF.get(feature) for feature in self.forest.used}
-        self._analytes = [name for name in CBC if name in used or name == "haemoglobin"]
-        self._columns = [FEATURES.index(feature) for feature in feature_names(self._analytes)]
+        self.trended = [name for name in CBC if name in used or name == "haemoglobin"]
+        self._columns = [FEATURES.index(feature) for feature in feature_names(self.trended)]
         self.inputs += tuple(
-            item for item in self.p.inputs(self._analytes) if item.name in used and item.name not in TERMS
+            item for item in self.p.inputs(self.trended) if item.name in used and item.name not in TERMS
         )
 
     def needs_more(self, screened: Chart) -> bool:
@@ -83,7 +83,7 @@ class Trees(Colorectal):
         assessments = super().score(charts)
         least = np.full((len(charts), len(FEATURES)), np.nan)
         least[:, :2] = [(chart.age, chart.sex == "male" if chart.sex else np.nan) for chart in charts]
-        series = [undisturbed(chart, self._analytes, self.p) for chart in charts]
+        series = [undisturbed(chart, self.trended, self.p) for chart in charts]
         least[:, self._columns] = self._features(charts, series)
         least = least.astype(np.float32).astype(float)  # as they were in training
         unknown = np.isnan(least) & self._unlearnt
@@ -114,7 +114,7 @@ class Trees(Colorectal):
         blocks = []
         # Haemoglobin is thinned by a rule of its own. The others are all treated alike.
         for part in (slice(1), slice(1, None)):
-            if not (names := self._analytes[part]):
+            if not (names := self.trended[part]):
                 continue
             flat = [results for patient in series for results in patient[part]]
             counts = Counts(
@@ -129,7 +129,7 @@ class Trees(Colorectal):
 
     def _read_newest(self, patient: Series, assessment: Assessment, least: Floats, most: Floats) -> None:
         """Record each analyte's newest result. A censored one opens its value and its slopes on one side."""
-        for name, series in zip(self._analytes, patient, strict=True):
+        for name, series in zip(self.trended, patient, strict=True):
             at = FEATURES.index(name)
             if not series or not np.isfinite(least[at]):
                 continue
@@ -152,6 +152,7 @@ class Trees(Colorectal):
         least, most = (sum(score >= cut for cut in self._cuts) for score in (low, high))
         facts = assessment.facts
         facts.pop("incidence_per_100000", None)
+        facts.pop("at_ceiling", None)
         facts["measured_tier"] = TIERS[least]
         self._conclude(assessment, least, most, facts.get("least_tier", (0, 0)))
         if assessment.possible and gaps and not assessment.missing:

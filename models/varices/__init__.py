@@ -18,6 +18,7 @@ from models.core.model import Input, Model, bounds, context
 from models.core.refitting import Refitting, Values
 from models.core.rules import rules_of
 from models.varices import formulas, rules
+from models.varices.explainer import VaricesExplainer
 from models.varices.figure import SCORES, relative_odds
 from models.varices.gather import Signs, endoscopy_date, reasons_to_look, signs_of, valid_from
 from models.varices.parameters import SIGNS, VaricesParameters
@@ -49,6 +50,7 @@ class Varices(Model):
         }
     )
 
+    explainer = VaricesExplainer
     screens_by = DIAGNOSES | {*SIGNS[:2]}
     scores, main_score, contribution = SCORES, "odds_ratio", "the logarithm of the finding's odds ratio"
 

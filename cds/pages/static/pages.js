@@ -62,7 +62,8 @@ function showErrors(form, page) {
       if (value) input.setAttribute(name, value);
       else input.removeAttribute(name);
     }
-    const note = page.getElementById(`${input.id}-note`);
-    if (note) input.closest(".field").append(note);
+  }
+  for (const note of page.querySelectorAll(".field > .error")) {
+    document.getElementById(note.id.replace(/-note$/, "")).closest(".field").append(note);
   }
 }

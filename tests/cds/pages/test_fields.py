@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cds.pages.calculator import CalculatorForm
+from cds.pages.calculator_form import CalculatorForm
 from cds.pages.fields import Field, usual_unit
 from cds.pages.seals import Seals
 from cds.settings import Settings
@@ -57,6 +57,7 @@ def test_values_are_read_in_the_fields_unit(name, system, text, value, comparato
         ("crp", {"crp": "12", "crp.unit": "g/L"}, "Choose a unit"),
         ("haemoglobin", {"haemoglobin": "130"}, "Enter 1.5 to 26 g/dL."),
         ("haemoglobin", {"haemoglobin": "13", "haemoglobin.unit": "g/L"}, "Enter 15 to 260 g/L."),
+        ("calcium_total", {"calcium_total": "2.9"}, "Did you mean mmol/L?"),
         ("illness_day", {"illness_day": "4.5"}, "whole number"),
         ("illness_day", {"illness_day": ">4"}, "exact number"),
         ("rash", {"rash": "maybe"}, "yes or no"),
@@ -92,6 +93,39 @@ def test_a_finding_that_moves_no_score_is_folded_away(model, folded):
     assert [it.folded for it in groups for field in it.fields if field.key == "large_varices"] == [folded]
 
 
+@pytest.mark.parametrize(
+    ("model", "form", "errors", "doubts"),
+    [
+        ("kawasaki", {"neutrophils_pct": "70", "bands_pct": "20", "lymphocytes_pct": "31"}, [], []),
+        (
+            "kawasaki",
+            {"segmented_pct": "70", "bands_pct": "20", "lymphocytes_pct": "30"},
+            ["segmented_pct"],
+            [],
+        ),
+        ("kawasaki", {"wbc": "8", "neutrophils_abs": "7", "lymphocytes_abs": "3"}, ["neutrophils_abs"], []),
+        ("kawasaki", {"age": "3", "age.unit": "days", "illness_day": "6"}, ["age"], []),
+        ("kawasaki", {"fever": "no", "temperature": "102"}, [], ["fever"]),
+        ("hypercalcaemia", {"calcium_total": "11", "calcium_ionised": "3"}, ["calcium_ionised"], []),
+        ("hypercalcaemia", {"age": "1", "creatinine": "0.15"}, [], []),
+        ("hypercalcaemia", {"creatinine": "0.15"}, [], ["creatinine"]),
+        ("cirrhosis", {"ascites": "no", "ascites_grade": "2"}, [], ["ascites_grade"]),
+        ("varices", {"upper_endoscopy": "no", "large_varices": "no"}, [], ["large_varices"]),
+        ("colorectal", {"sex": "male", "menopause": "yes"}, [], ["menopause"]),
+        (
+            "colorectal",
+            {"surgery": "yes", "when.surgery": "70", "when.surgery.unit": "years"},
+            ["when.surgery"],
+            [],
+        ),
+    ],
+)
+def test_values_are_checked_against_each_other(model, form, errors, doubts):
+    sheet = CalculatorForm(shipped()[model], "us")
+    sheet.chart({"age": "60"} | form, 1.8e9)
+    assert ([it.key for it in sheet.errors], [it.key for it in sheet.doubts]) == (errors, doubts)
+
+
 def test_a_seal_opens_only_unaltered_in_time_and_for_its_purpose():
     seals = Seals(b"key")
     token = seals.seal("form", "patient-1", 1000)
@@ -111,4 +145,10 @@ def test_only_origins_may_frame_pages(origin):
 
 def test_a_small_risk_never_reads_as_none():
     assert [percent(it) for it in (0, 0.004, 0.414, 0.996, 1)] == ["0%", "<1%", "41%", ">99%", "100%"]
-    assert [figure(it) for it in (22, -0.001, -11.84, 1234.5678)] == ["22", "0.00", "−11.8", "1,235"]
+    assert [figure(it) for it in (22, -0.0, -0.001, -11.84, 1234.5678)] == [
+        "22",
+        "0",
+        "0.00",
+        "−11.8",
+        "1,235",
+    ]

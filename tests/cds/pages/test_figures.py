@@ -40,6 +40,21 @@ def test_group_a_s_typical_patient_is_drawn_at_its_centre():
     assert marker(figure) == pytest.approx((float(circles[0]["cx"]), float(circles[0]["cy"])), abs=0.5)
 
 
+def test_an_equivocal_result_is_not_given_the_nearest_group():
+    found = (report("hypercalcaemia", **GROUP_A | {"chloride": it}) for it in range(106, 90, -1))
+    [figure] = next(it for it in found if it.result == "Equivocal").figures
+    assert figure.caption.startswith("The patient lies inside circles of both kinds")
+
+
+def test_a_rule_that_is_turned_off_speaks_before_a_low_result():
+    off = {"rules": {"kidney-injury": {"off": True}}}
+    model = build(MODELS["cirrhosis"].definition.with_values(off, "assumed", ""))
+    well = {"bilirubin_total": 1, "inr": 1, "albumin": 4, "sodium": 140, "cirrhosis": True}
+    [assessment] = model.assess([chart(creatinine={2: 0.6, 1: 1}, **well)])
+    assert assessment.result == "low"
+    assert Report(model, assessment).headline.startswith("Turned off at this site, but true")
+
+
 @pytest.mark.parametrize(
     "unknown", [{"esr": None}, {"esr": None, "urea": None}, {"alp": "<30", "esr": ">90"}]
 )
@@ -86,7 +101,7 @@ def test_a_sites_trees_get_the_trends_and_their_own_score_against_their_cuts():
     parameters = base.parameters | {name: Parameter(it, "assumed", "") for name, it in values.items()}
     model = build(replace(base, kind="trees", parameters=parameters))
     shown = Report(model, model.assess([chart(haemoglobin={700: 15, 1: 13}, mcv=84, platelets=300)])[0])
-    assert (shown.result, shown.scores) == ("High", [("Score", "2")])
+    assert (shown.result, shown.scores) == ("High", [("Score", "2", "")])
     assert len(shown.figures) == 3
     assert shown.figures[-1].caption == "Low below 0.50, high from 1.50."
 

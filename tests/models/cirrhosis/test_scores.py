@@ -287,9 +287,32 @@ def test_a_range_holds_every_completion_and_the_card_fits(data):
     partial = assert_well_formed(
         MODEL, chart(sex=data.draw(st.sampled_from([sex, None])), **history, **shown)
     )
-    [complete] = MODEL.assess([chart(sex=sex, **history, **labs)])
-    if complete.facts["decompensation"] != partial.facts["decompensation"]:
-        # Decompensation and Child-Pugh C raise the tier only once the chart shows them.
-        complete.result = partial.result or partial.possible[0]
-        complete.possible = []
-    assert_contains(partial, complete)
+    # A sign of which the chart says nothing is taken as absent, but not in a calculator.
+    typed = chart(sex=sex, **history, **shown)
+    denied = {"dialysis": history["dialysis"] or False, "variceal_rebleeding": False}
+    assert_contains(
+        MODEL.explain.answer(typed), MODEL.explain.answer(chart(sex=sex, **history | denied, **labs))
+    )
+    silent = {name: 0 for name in ("ascites_grade", "encephalopathy_grade") if shown[name] is None}
+    assert_contains(partial, MODEL.assess([chart(sex=sex, **history, **labs | silent)])[0])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "possible", "next_test"),
+    [
+        # Bilirubin 3 points and INR 1; with no encephalopathy, 5 so far. Class C is from 10.
+        ({"albumin": None, "ascites_grade": 2}, ["intermediate", "high"], "albumin"),
+        ({"albumin": 3, "ascites": True}, ["intermediate", "high"], "ascites_grade"),
+        ({"albumin": 4, "ascites": True}, [], None),
+    ],
+)
+def test_what_is_missing_may_hide_child_pugh_c_and_brings_no_other_card(inputs, possible, next_test):
+    assessment = assess(bilirubin_total=3.2, **inputs)
+    assert (assessment.possible, assessment.next_test) == (possible, next_test)
+    assert [it.rule for it in advise(assessment).concerns] == ["refer"]
+
+
+def test_a_lower_sodium_and_a_higher_meld_rank_higher():
+    assert advice_for(sodium=110).severity > advice_for(sodium=118).severity > 50
+    ill = {"creatinine": {2: 1, 0: 3}, "bilirubin_total": 5}
+    assert advice_for(**ill, inr=3).severity > advice_for(**ill, inr=2).severity
