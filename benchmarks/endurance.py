@@ -103,9 +103,10 @@ def overload(service, requests, seconds):
         for status, times in sorted(latencies.items())
     ]
     offered = sum(map(len, latencies.values())) / seconds
+    kept = len(latencies["200"]) / seconds / capacity
     print(
         f"It serves {capacity:.0f} calls a second. Ten times that were due, and {MAX_CONNECTIONS} "
-        f"connections could send {offered:.0f}. It answered {len(latencies['200']) / seconds / capacity:.0%}.\n"
+        f"connections could send {offered:.0f}. It answered {kept:.0%}.\n"
     )
     print(table(["Status", "A second", "Median ms", "p99 ms"], rows))
     print(f"\nMemory of all processes: {before:.0f} MB before, {service.megabytes():.0f} MB after.\n")
