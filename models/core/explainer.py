@@ -1,21 +1,35 @@
 """What a model tells someone who asks, beyond its card. Hooks and jobs run none of this."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from models.core.assessment import Assessment
 from models.core.chart import Chart, Finding, Result
+from models.core.definition import Definition, Parameter
 from models.core.rules import Rule
+from models.core.scores import Score
 from models.core.vocabulary import LASTING
 
-if TYPE_CHECKING:
-    from models.core.model import Model
-
-M = TypeVar("M", bound="Model")
-
 LOW = "That does not rule the condition out."
+
+
+class Explained(Protocol):
+    """What every explainer reads of its model."""
+
+    definition: Definition
+    graded: dict[str, Parameter]
+    scores: Mapping[str, Score]
+    main_score: str
+
+    @property
+    def gates(self) -> frozenset[str]: ...
+    def assess(self, charts: Sequence[Chart]) -> list[Assessment]: ...
+    def score_line(self, assessment: Assessment) -> str: ...
+
+
+M = TypeVar("M", bound=Explained)
 
 
 class Conclusion(NamedTuple):
@@ -37,7 +51,7 @@ class Explainer(Generic[M]):
     @property
     def presumed(self) -> Mapping[str, bool]:
         """The answers that a calculator starts with: its gates, and what a silent chart is taken to deny."""
-        return {it.name: True for it in self.model.inputs if it.role == "gate" and it.name in LASTING}
+        return dict.fromkeys(self.model.gates.intersection(LASTING), True)
 
     @property
     def reads_sex(self) -> bool:

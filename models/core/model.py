@@ -158,12 +158,12 @@ class Model(ABC):
     def concerns(self, chart: Chart) -> bool:
         """Whether `assess` may have anything to say."""
         return self.out_of_scope(chart) is None and (
-            self._not_for(chart) is None or self.watches(chart) or bool(self._unchecked(chart, self._gates))
+            self._not_for(chart) is None or self.watches(chart) or bool(self._unchecked(chart, self.gates))
         )
 
     @cached_property
     def screening(self) -> frozenset[str]:
-        return self._gates | frozenset(self.screens_by)
+        return self.gates | frozenset(self.screens_by)
 
     def needs_more(self, screened: Chart) -> bool:
         """From a chart that may have only `screening`: whether the rest could bring a card."""
@@ -194,7 +194,7 @@ class Model(ABC):
                 it.missing = ["age"]
                 self._mark_unchecked(it, ["age"])
             elif self._may_be_unchecked(chart):
-                self._mark_unchecked(it, self._unchecked(chart, self._needed if is_scored else self._gates))
+                self._mark_unchecked(it, self._unchecked(chart, self._needed if is_scored else self.gates))
             if (is_scored or self.watches(chart)) and (case := self.case(chart, it)):
                 it.rules = self.rules.run(case)
                 if it.rules and (unseen := sorted(chart.unavailable & self.windows.keys() - self._needed)):
@@ -292,7 +292,7 @@ class Model(ABC):
         return (*self.inputs, *placed)
 
     @cached_property
-    def _gates(self) -> frozenset[str]:
+    def gates(self) -> frozenset[str]:
         return frozenset(item.name for item in self.inputs if item.role == "gate")
 
     @cached_property

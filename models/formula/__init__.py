@@ -18,6 +18,7 @@ from models.core.units import add_analyte
 from models.core.vocabulary import ANALYTES, FINDINGS, OWN_NAME, SHIPPED, UNMAPPED, Analyte, did_you_mean
 from models.formula.expression import Evaluator, Expression, hull
 from models.formula.parameters import RECORDED, FormulaParameters, Variable, points_for
+from models.linear.explainer import SiteExplainer
 from models.linear.parameters import DEMOGRAPHICS, check_threshold, conversion_for
 from models.linear.reading import read_input
 from models.linear.site_score import SiteScore
@@ -25,6 +26,7 @@ from models.linear.site_score import SiteScore
 
 class Formula(SiteScore):
     p: FormulaParameters
+    explainer = SiteExplainer
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)

@@ -10,6 +10,7 @@ from models.core.model import bounds
 from models.core.refitting import Refitting, Values
 from models.core.shapes import Pair
 from models.core.vocabulary import ANALYTES
+from models.linear.explainer import SiteExplainer
 from models.linear.parameters import DEMOGRAPHICS, LinearParameters, Term, check_threshold, conversion_for
 from models.linear.reading import read_input
 from models.linear.site_score import SiteScore
@@ -17,6 +18,7 @@ from models.linear.site_score import SiteScore
 
 class Linear(SiteScore):
     p: LinearParameters
+    explainer = SiteExplainer
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)

@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import TYPE_CHECKING
 
 from models.core.assessment import Assessment
 from models.core.chart import Chart
 from models.core.explainer import LOW, Conclusion, Explainer, Total
-
-if TYPE_CHECKING:
-    from models.linear.site_score import SiteScore  # noqa: F401
+from models.linear.site_score import SiteScore
 
 
-class SiteExplainer(Explainer["SiteScore"]):
+class SiteExplainer(Explainer[SiteScore]):
     @property
     def presumed(self) -> Mapping[str, bool]:
         model = self.model

@@ -14,7 +14,6 @@ from models.core.scores import Score, percent, two_places
 from models.core.shapes import Pair
 from models.core.site_rules import check_placeholders
 from models.core.vocabulary import ANALYTES
-from models.linear.explainer import SiteExplainer
 from models.linear.parameters import DEMOGRAPHICS, ScoreParameters, check_threshold
 from models.linear.reading import look_back, read_input
 from models.linear.rules import WORDS, Tiered, in_words, order_for, table
@@ -22,7 +21,7 @@ from models.linear.rules import WORDS, Tiered, in_words, order_for, table
 
 class SiteScore(Model):
     p: ScoreParameters
-    words, explainer = WORDS, SiteExplainer
+    words = WORDS
     recorded: frozenset[str] = frozenset()  # findings that count as absent unless recorded
     explained: Collection[str] = ()  # the inputs that a card may say raised the score
 
