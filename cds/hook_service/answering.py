@@ -11,6 +11,7 @@ from cds.hook_service.respond import NO_CARDS, Call
 from cds.hook_service.service import Service
 from cds.scoring.windows import widest_windows
 from cds.settings import FETCH_SHARE, Client
+from cds.store.record.records import new_id
 from fhir_mappings.as_of import AsOf
 from hooks.wire import Refusal, draft_orders, lacks_drafts, read_request
 
@@ -84,7 +85,7 @@ async def _call(service: Service, asked: Asked, body: bytes, deadline: float) ->
     if not concerned:
         return None
     return Call(
-        id=uuid.uuid4(),
+        id=new_id(),
         hook=request.hook,
         service=asked.model,
         hook_instance=request.hookInstance,
