@@ -18,10 +18,10 @@ from tests.support.deployment import deployed
 from tests.support.shared import SHARED, needs_shared
 
 _CLOCK = """
-import pathlib, time, types
-from cds.hook_service import routes
+import pathlib, types
+from cds.hook_service import answering
 now = pathlib.Path(__file__).with_name("now")
-routes.time = types.SimpleNamespace(monotonic=time.monotonic, time=lambda: float(now.read_text()))
+answering.time = types.SimpleNamespace(time=lambda: float(now.read_text()))
 """
 
 
@@ -30,7 +30,7 @@ def site(tmp_path_factory, postgres_server, redis_server):
     folder = tmp_path_factory.mktemp("backtest")
     (folder / "sitecustomize.py").write_text(_CLOCK)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder))
+        patch.setenv("PYTHONPATH", str(folder), prepend=":")
         with deployed(folder, postgres_server, redis_server) as deployment:
             yield deployment
 

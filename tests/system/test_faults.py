@@ -80,7 +80,7 @@ def test_typed_in_findings_make_a_model_apply_and_their_loss_is_reported(own_ser
         ["fever", "rash", "oral_changes", "extremity_changes", "conjunctival_injection"], 1.0
     )
     with Database(postgres.url).connect() as connection:
-        enter(connection, "", child.id, signs | {"illness_day": 6.0}, "Practitioner/typist")
+        enter(connection, "", child.id, signs | {"illness_day": 6.0}, "Practitioner/typist", "form")
     [card] = wait_for(lambda: service.call(child, "patient-view").json()["cards"])
     assert (card["indicator"], "entered by hand" in card["detail"]) == ("critical", True)
     postgres.kill()

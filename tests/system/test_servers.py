@@ -173,7 +173,12 @@ def test_hooks_jobs_and_pages_work_through_pgbouncer_in_transaction_mode(tmp_pat
             del child.resources[1:]
             with Database(url).connect() as connection:
                 enter(
-                    connection, "", child.id, {"fever": 1, "rash": 1, "illness_day": 6}, "Practitioner/typist"
+                    connection,
+                    "",
+                    child.id,
+                    {"fever": 1, "rash": 1, "illness_day": 6},
+                    "Practitioner/typist",
+                    "form",
                 )
             assert wait_for(lambda: topics(site.call(child, "patient-view"))) == ["kawasaki"]
 
