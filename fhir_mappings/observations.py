@@ -17,7 +17,7 @@ from fhir_mappings.narrow import Json, decode_observation
 from fhir_mappings.reference_ranges import normal_ranges
 from fhir_mappings.resources import Coding, Concept, Quantity, Resource, Timing, Valued
 from fhir_mappings.shipped import OURS
-from fhir_mappings.specimens import check_description, check_specimen
+from fhir_mappings.specimens import check_description, check_specimen, check_unseen
 from fhir_mappings.terminology import Key, Terminology
 from fhir_mappings.times import DAYS, PARSED, Moment, moment
 from fhir_mappings.values import NO_VALUE, as_presence, as_quantity, as_text
@@ -164,7 +164,7 @@ class ObservationReader:
                 _count(self.unmapped_codes, meaning.unmapped)
             if not meaning.by_name or (named := self._by_unit(meaning.by_name, part)) is None:
                 return []
-            meaning = named
+            meaning = replace(named, rejection=named.rejection or check_unseen(named.name, concept, resource))
         when = PARSED.get(resource.effectiveDateTime) or moment(time_text(resource))
         if since and when and meaning.name in since and when.time + when.span < since[meaning.name]:
             return []

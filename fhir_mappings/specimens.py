@@ -9,6 +9,7 @@ from models.core.chart import Reason
 from models.core.units import CHEMISTRY
 
 _CODED = {code_key(row["system"], row["code"]): row["specimen"] for row in rows("specimens")}
+_BLOOD = re.compile(r"\b(serum|plasma|blood)\b", re.IGNORECASE)
 _WRITTEN = re.compile(
     r"\b(urine?|csf|cerebrospinal|liquor|pleural|peritoneal|ascit\w+|pericardial|synovial|amniotic"
     r"|dialysate|drain|fluid|stool|fa?eces|saliva|sweat|sputum|semen|marrow|cord blood)\b",
@@ -27,8 +28,22 @@ def check_specimen(analyte: str, observation: Resource) -> Rejection | None:
     return check_description(analyte, Concept(text=reference.display)) if reference.display else None
 
 
+def check_unseen(analyte: str, named: Concept, observation: Resource) -> Rejection | None:
+    """With no code, only the Specimen can tell the "Creatinine" of blood from that of urine."""
+    reference = observation.specimen
+    if not (isinstance(reference, Reference) and _is_of_blood(analyte)) or _BLOOD.search(named.words()):
+        return None
+    if reference.display or observation.target(reference) is not None:
+        return None
+    return Rejection(Reason.UNSURE_NAME, "it has no known code, and its Specimen was not sent with it")
+
+
+def _is_of_blood(analyte: str) -> bool:
+    return analyte in CHEMISTRY and CHEMISTRY[analyte].specimen == "blood"
+
+
 def check_description(analyte: str, described: Concept) -> Rejection | None:
-    if analyte not in CHEMISTRY or CHEMISTRY[analyte].specimen != "blood":
+    if not _is_of_blood(analyte):
         return None
     coded = (_CODED.get(code_key(coding.system, coding.code)) for coding in described.coding)
     written = _WRITTEN.search(described.words())

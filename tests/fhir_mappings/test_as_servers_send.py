@@ -288,3 +288,17 @@ def test_a_value_set_adds_a_meaning_to_each_of_its_codes(tmp_path):
 def test_a_value_set_that_is_cut_short_or_unnamed_is_refused(tmp_path, name, total, cause):
     with pytest.raises(LabcardsError, match=cause):
         value_set(tmp_path / f"{name}.json", total)
+
+
+def test_a_bare_name_is_not_taken_for_blood_while_its_specimen_is_elsewhere():
+    """A bulk export has its Specimens in another file, and this may be a urine calcium."""
+    elsewhere = {"reference": "Specimen/s"}
+    unsure = chart(ADULT, named("Calcium", specimen=elsewhere))
+    assert (values(unsure), reasons(unsure)) == ({}, [("calcium_total", "unsure-name")])
+    assert assessed("hypercalcaemia", named("Calcium", specimen=elsewhere)).status == "insufficient-data"
+    for known in (
+        named("Serum calcium", specimen=elsewhere),
+        named("Calcium", specimen=elsewhere | {"display": "Serum"}),
+        named("Calcium", coding=[{"system": LOINC, "code": CALCIUM}], specimen=elsewhere),
+    ):
+        assert values(chart(ADULT, known)) == {"calcium_total": [14.5]}
