@@ -122,6 +122,12 @@ def _read_list(file: str | Path, models: Mapping[str, Model]) -> dict[str, dict[
         raise LabcardsError(f"{file} has no rows below its header.")
     if "model" not in rows[0][1] and len(models) > 1:
         raise LabcardsError(f"Say which model {file} is for: give --model, or add a column model.")
+    others = [it for it in rows[0][1] if it not in ("patient", "date", "model") and not it.startswith("note")]
+    if others and "outcome" not in others:  # such as `died`, beside a date of last contact
+        raise LabcardsError(
+            f"{file} has a column {others[0][:40]!r}, and none named outcome. If it says who had the "
+            "outcome, head it outcome. If everyone with a date had it, begin its header with note."
+        )
     listed: dict[str, dict[str, int]] = defaultdict(dict)
     for (line, row), day in zip(rows, _days(file, [row["date"] for _, row in rows]), strict=True):
         where = f"{file}, line {line}"

@@ -12,14 +12,15 @@ from pydantic import ValidationError
 
 from cds.files.site import site_models
 from cds.runtime import Runtime, quiet_rules, running
+from cds.scoring.own_files import own_model
 from cds.settings import Settings, load_settings
 from cds.store.record import versions
 from fhir_mappings.order_codes import OrderCode
 from hooks.quiet import Quiet
-from models.catalogue import build, shipped_ids
+from models.catalogue import shipped_ids
 from models.core.errors import LabcardsError
 from models.core.model import Model
-from models.definition_file import MAX_BYTES, load_definition
+from models.definition_file import MAX_BYTES
 
 File = str | os.PathLike[str]
 
@@ -38,7 +39,7 @@ def choose_setups(names: Sequence[str], files: Sequence[File], against: Sequence
     settings, ids = load_settings(), {name.partition("@")[0] for name in names}
     changes: dict[str, Any] = {}
     trial = []
-    own = [_from_file(it) for it in files]
+    own = [own_model(Path(it), settings) for it in files]
     only_files = names and {*names} <= {it.id for it in own} and not against
     with nullcontext() if only_files else _store(settings) as runtime:
         live = _promoted(runtime) if runtime else []
@@ -49,7 +50,7 @@ def choose_setups(names: Sequence[str], files: Sequence[File], against: Sequence
             elif "@" in item and not Path(item).exists():
                 trial.append(_stored(item, runtime))
             else:
-                trial.append(_from_file(item))
+                trial.append(own_model(Path(item), settings))
     tried = {it.id for it in trial}
     new = tried - {*shipped_ids(), *(it.id for it in live + own)}
     setups = [_setup("Current", settings, ids and ids | tried, live, own, new)]
@@ -77,10 +78,6 @@ def _setup(
     ]
     models = site_models(ids - absent, own=live + own, settings=settings) if ids - absent or not ids else []
     return Setup(name, models, quiet_rules(settings), settings.order_codes)
-
-
-def _from_file(file: File) -> Model:
-    return build(load_definition(Path(file)))
 
 
 def _store(settings: Settings) -> AbstractContextManager[Runtime | None]:

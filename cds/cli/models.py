@@ -68,11 +68,11 @@ def show(model: ModelId, version: Annotated[str | None, typer.Argument()] = None
 
 def add(file: Path) -> None:
     """Store a model file, and run it silently beside the live version."""
+    from cds.scoring.own_files import own_model
+    from cds.settings import load_settings
     from cds.store.record import versions
-    from models.catalogue import build
-    from models.definition_file import load_definition
 
-    model = build(load_definition(file))
+    model = own_model(file, load_settings())
     with connected() as (runtime, connection):
         before = _templates(runtime, connection)
         versions.add(connection, model)

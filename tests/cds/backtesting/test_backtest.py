@@ -180,6 +180,17 @@ def test_outcomes_come_from_a_list(tmp_path, text):
     assert "Listed patients who are not in the files: 1." in found.notes
 
 
+def test_a_column_that_may_say_who_had_the_outcome_is_not_passed_over(tmp_path):
+    def outcomes(header):
+        text = f"patient,date,{header}\nfalse,2025-03-31,yes\nmissed,2025-04-02,no\n"
+        found = cds.backtest(clinic(), models="colorectal", outcomes=saved(tmp_path, text.encode(), "l.csv"))
+        return found.models["colorectal"].outcome.overall.outcomes
+
+    with pytest.raises(cds.LabcardsError, match="column 'cancer', and none named outcome"):
+        outcomes("Cancer")
+    assert (outcomes("Outcome"), outcomes("Note: biopsied")) == (1, 2)
+
+
 def test_the_medians_interval_is_between_the_tabled_ranks():
     """The sign test's table: ranks 1 and 6 of six, 2 and 9 of ten, 40 and 61 of a hundred."""
     assert math.isnan(_median(range(1, 6)).low)
@@ -227,6 +238,20 @@ def test_a_sites_own_words_alter_a_card(tmp_path):
     changes = cds.backtest(ward(), against=saved(tmp_path, ours.encode(), "ours.toml")).changes
     assert (changes.gained, changes.lost, changes.altered) == (0, 0, 1)
     assert "Call the registrar." in changes.gained_sample[0].detail
+
+
+def test_new_words_do_not_quietly_undo_a_threshold_in_the_settings(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CDS_PARAMETERS", '{"hypercalcaemia": {"calcium_above": "11.5 mg/dL"}}')
+    words = 'based_on = "hypercalcaemia"\nversion = "ours"\nrules.severe.points = ["Call the registrar."]\n'
+    file = saved(tmp_path, words.encode(), "ours.toml")
+    with pytest.raises(cds.LabcardsError, match="hypercalcaemia's calcium_above"):
+        cds.backtest(ward(), against=file)
+    status, _, error = run_cds(capsys, "models", "add", file)
+    assert (status, "would undo" in error) == (1, True)
+
+    file.write_text(words + "parameters.calcium_above = 11.5")
+    found = cds.backtest(ward(), against=file)
+    assert (found.cards, found.against.cards, found.changes.altered) == (1, 1, 1)  # none for the 11.2
 
 
 @pytest.mark.parametrize(
