@@ -37,6 +37,7 @@ MOST_BEHIND = 10_000
 
 _REASONS = {reason.code: reason.display for reason in OVERRIDE_REASONS} | {"": "No reason given"}
 _HELD = {"repeat": "Shown recently", "overridden": "Overridden before", "not-relevant": "Unrelated order"}
+_HELD |= {"silent": "The model was silent"}
 
 
 async def monitoring_page(visit: Visit, _: Viewer) -> Response:
@@ -63,6 +64,7 @@ async def monitoring_page(visit: Visit, _: Viewer) -> Response:
             behind=uncounted(connection, counts.counted_to, source, MOST_BEHIND),
             most_behind=MOST_BEHIND,
             models=[ModelStatistics(counts, it, titles[it]) for it in sorted(titles, key=titles.__getitem__)],
+            silent=visit.site.service.active.titles.keys() - visit.site.service.active.live.keys(),
             paths=_tally(counts.recent, "", "path"),
             latency=_latency(_tally(counts.recent, "", "latency")),
             gaps=recent_gaps(connection, days),

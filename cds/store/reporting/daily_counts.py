@@ -1,13 +1,13 @@
 """Adds the record up by day, a little at a time, so that monitoring reads no assessment.
 
 measure   key                                   counts
-result    a result, or else the status          live assessments
+result    a result, or else the status          assessments by the current version, shown or silent
 unchecked                                       those with an input that could not be fetched or read
 held      why                                   advice that was not shown
 fired     the indicator                         cards that gave advice
 outcome   accepted or overridden                those cards, by their last feedback
 reason    the override reason's code            overridden cards, under each reason given
-rule      the rule's id                         live assessments in which it held
+rule      the rule's id                         assessments in which it held
 carded    the rule's id                         cards that it was on
 accepted  the rule's id                         those cards, by their last feedback; also `overridden`
 input     its name                              values, with their total and squares
@@ -41,11 +41,11 @@ select least(
 """
 
 # While a model's mode is `silent`, its current version is silent too. That one was shipped or promoted.
-_WAS_ON_TRIAL = """coalesce((
+_WAS_ON_TRIAL = """({0}.silent and coalesce((
     select action = 'add' from model_change as change
-    where (change.model, change.version) = ({0}.model, {0}.version) and changed_at <= trial.recorded_at
+    where (change.model, change.version) = ({0}.model, {0}.version) and changed_at <= {1}.recorded_at
       and action in ('add', 'promote')
-    order by changed_at desc limit 1), false)"""
+    order by changed_at desc limit 1), false))"""
 
 # Each `offset 0` keeps a subquery on its index, whatever the planner believes of a narrow span of time.
 _COUNT = f"""
@@ -61,7 +61,8 @@ with fresh as materialized (
       and not exists (select from undelivered where undelivered.evaluation = id offset 0)
 ), assessed as materialized (
     select source, day, recorded_at, it.* from fresh, lateral (
-        select evaluation, model, version, silent, coalesce(result, status) as result, held_back, detail
+        select evaluation, model, version, coalesce(result, status) as result, held_back, detail,
+               {_WAS_ON_TRIAL.format("assessment", "fresh")} as on_trial
         from whole_assessment as assessment where evaluation = fresh.id and not exists (
             select from retry, lateral (select from assessment as before
                                         where (before.evaluation, before.model) = (earlier, assessment.model)
@@ -81,7 +82,7 @@ with fresh as materialized (
     select source, day, model, result, parts.*
     from assessed, json_to_record(detail)
          as parts (inputs jsonb, missing text[], unchecked text[], rules json)
-    where not silent
+    where not on_trial
 ), touched as (
     select card.id from fresh, lateral (select id from card where evaluation = fresh.id offset 0) as card
     where exists (select from feedback where feedback.card = card.id::text offset 0)
@@ -113,14 +114,14 @@ with fresh as materialized (
         when 'number' then (input.value->'value')::float8 else (input.value->'value')::boolean::integer end
     from read, jsonb_each(inputs) as input where jsonb_typeof(input.value->'value') in ('number', 'boolean')
     union all select source, day, model, 'held', held_back, 1, 0 from assessed
-    where held_back is not null and not silent
+    where held_back is not null and not on_trial
     union all
     select source, day, model, 'trial', concat_ws(' ', version, coalesce((
         select coalesce(live.result, live.status) from assessment as live
         where (live.evaluation, live.model) = (trial.evaluation, trial.model)
-          and not (live.silent and {_WAS_ON_TRIAL.format("live")}) order by live.silent limit 1
+          and not {_WAS_ON_TRIAL.format("live", "trial")} order by live.silent limit 1
     ), 'not-applicable'), result), 1, 0
-    from assessed as trial where silent and {_WAS_ON_TRIAL.format("trial")}
+    from assessed as trial where on_trial
     union all select source, day, model, 'fired', indicator, 1, 0 from fired
     union all select source, day, model, 'rule', it->>'rule', 1, 0
     from read, json_array_elements(rules) as it where it->>'concern' is not null

@@ -178,6 +178,7 @@ def test_a_trial_is_held_against_the_current_version_while_the_model_is_silent(c
     assert {version: it.met for version, it in standing(connection).trials.items()} == {
         "2": {("low", "low"): 2, ("low", "high"): 1, ("not-applicable", "high"): 1}
     }
+    assert standing(connection).results == [("Low", 4)]
 
 
 def test_jobs_are_counted_apart_and_on_the_day_they_ran(connection):
