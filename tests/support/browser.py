@@ -9,6 +9,15 @@ from playwright.sync_api import expect, sync_playwright
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 IN_BROWSER = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
 
+BROKEN_WORDS = """[...document.querySelectorAll(".field > :first-child, .inputs th")].flatMap((label) => {
+  const text = label.firstChild, range = new Range();
+  return [...(text.data ?? "").matchAll(/[A-Za-z]+/g)].filter((word) => {
+    range.setStart(text, word.index);
+    range.setEnd(text, word.index + word[0].length);
+    return range.getClientRects().length > 1;
+  }).map(String);
+})"""
+
 
 @pytest.fixture(scope="module")
 def chromium():
@@ -25,7 +34,7 @@ def screen(request):
 
 
 def check(page):
-    """No accessibility finding of any weight, and nothing wider than the screen."""
+    """No accessibility finding of any weight, nothing wider than the screen, and no word split."""
     page.wait_for_load_state()
     # With `preload`, axe fetches the style sheets again and adds inline copies, which the policy refuses.
     findings = (
@@ -33,6 +42,7 @@ def check(page):
     )
     assert [(it["id"], it["nodes"][0]["html"]) for it in findings] == []
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.evaluate(BROKEN_WORDS) == []
 
 
 def press(page, name):
