@@ -52,11 +52,14 @@ class Duration(Struct):
     def words(self) -> str:
         return f"{self.text} {self.unit.removesuffix('s') if self.text == '1' else self.unit} ago"
 
-    def read(self, form: Mapping[str, str], needed: bool, most: float) -> float | None:
-        """In seconds. `most` is too."""
+    def fill(self, form: Mapping[str, str]) -> None:
         self.text = form.get(self.key, "")
         if (unit := form.get(f"{self.key}.unit")) in self.units:
             self.unit = unit
+
+    def read(self, form: Mapping[str, str], needed: bool, most: float) -> float | None:
+        """In seconds. `most` is too."""
+        self.fill(form)
         if not self.text:
             self.error = "This is needed." * needed
             return None
@@ -166,6 +169,8 @@ class CalculatorForm:
         typed = _read(present, form, chart)
         if "illness_day" in typed and (typed["illness_day"].value - 1) * DAY > lived:
             self.age.error = "The illness cannot have begun before birth. Check this unit, and the day."
+        for when in self.when.values():
+            when.fill(form)  # kept for when its answer is Yes again
         agos = {
             name: when.read(form, when.required, lived)
             for name, when in self.when.items()

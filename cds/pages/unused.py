@@ -44,7 +44,9 @@ def _outranked(assessment: Assessment, name: str, item: Result | Finding) -> str
     used = assessment.inputs.get(name)
     if not (used and isinstance(item, Finding)) or used.value == item.present:
         return ""
-    return f"It is outranked by “{used.show()}”{used.date and f' of {used.date}'}."
+    return (
+        f"It is outranked by other evidence{used.date and f' of {used.date}'}, and counts as {used.show()}."
+    )
 
 
 def _replaced(assessment: Assessment, name: str) -> str:

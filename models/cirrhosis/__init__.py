@@ -30,10 +30,10 @@ _BY_LEVERAGE = (
     "inr",
     "bilirubin_total",
     "creatinine",
+    "dialysis",
     "sodium",
     "albumin",
     "variceal_rebleeding",
-    "dialysis",
     "sex",
     *SIGNS.values(),
 )

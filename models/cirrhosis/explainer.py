@@ -23,6 +23,18 @@ def _classes(assessment: Assessment) -> str:
     return best if best == worst else f"{best} {'to' if best + worst == 'AC' else 'or'} {worst}"
 
 
+def _unknown_signs(assessment: Assessment) -> str:
+    return " or ".join(in_sentence(it) for it in SIGNS if it in assessment.missing)
+
+
+def _class_note(assessment: Assessment) -> str:
+    """Says so where the tier would be higher with a sign of which the chart says nothing."""
+    tier = assessment.result or next(reversed(assessment.possible), "")
+    could_rise = tier == "low" or (tier != "high" and assessment.facts["child_pugh_class"][1] == "C")
+    unknown = could_rise and _unknown_signs(assessment)
+    return f"Class {_classes(assessment)}" + (f". The tier assumes no {unknown}" if unknown else "")
+
+
 class LiverExplainer(Explainer["Cirrhosis"]):
     @property
     def presumed(self) -> Mapping[str, bool]:
@@ -39,7 +51,7 @@ class LiverExplainer(Explainer["Cirrhosis"]):
         meld = self.score(assessment, "meld3")[0]
         said = f"MELD 3.0 of {meld}, Child-Pugh class {_classes(assessment)}."
         if assessment.result == "low":
-            unknown = " or ".join(in_sentence(it) for it in SIGNS if it in assessment.missing)
+            unknown = _unknown_signs(assessment)
             said += f" The risk is low if there is no {unknown}." if unknown else " The risk is low."
         return Conclusion(said)
 
@@ -48,7 +60,7 @@ class LiverExplainer(Explainer["Cirrhosis"]):
             return " to ".join(dict.fromkeys(map(roughly, assessment.span(key)))).replace(
                 "to about", "to"
             ), ""
-        return super().score(assessment, key)[0], f"Class {_classes(assessment)}" * (key == "child_pugh")
+        return super().score(assessment, key)[0], _class_note(assessment) if key == "child_pugh" else ""
 
     def total(self, assessment: Assessment) -> Total:
         is_whole = len(assessment.contributions) == len(MELD_LABS)

@@ -14,6 +14,7 @@ Status = Literal["scored", "insufficient-data", "not-applicable"]
 Indicator = Literal["info", "warning", "critical"]
 URGENCY = {"info": 1, "warning": 2, "critical": 3}
 TIERS = ("low", "intermediate", "high")
+UNSETTLED = "The missing or censored inputs leave more than one result possible."
 UNBOUNDED = 1e9  # the end of a range that has none, since JSON lacks infinity
 
 
@@ -152,7 +153,7 @@ class Assessment(Struct):
             self.status, self.result, self.possible, self.reason = "scored", possible[0], [], ""
         else:
             self.status, self.result, self.possible = "insufficient-data", None, list(possible)
-            self.reason = reason or "The missing or censored inputs leave more than one result possible."
+            self.reason = reason or UNSETTLED
         return len(possible) == 1
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from models.core.assessment import Assessment
+from models.core.assessment import UNSETTLED, Assessment
 from models.core.chart import Chart, Finding, Result
 from models.core.definition import Definition, Parameter
 from models.core.rules import Rule
@@ -65,6 +65,10 @@ class Explainer(Generic[M]):
         if assessment.result == "low":
             return Conclusion(f"The result is low. {LOW}")
         line = assessment.result and assessment.scores and self.model.score_line(assessment)
+        key = self.model.main_score.lstrip("-")
+        if not line and key in assessment.ranges and assessment.reason in ("", UNSETTLED):
+            line = f"{self.model.scores[key].label} {self.score(assessment, key)[0]}"
+            line += ": too little is known to settle the result" * (not assessment.result)
         return Conclusion(f"{line}." if line else assessment.reason or "The model has no advice to add.")
 
     def score(self, assessment: Assessment, key: str) -> tuple[str, str]:

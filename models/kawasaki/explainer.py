@@ -8,7 +8,7 @@ from models.core.assessment import Assessment
 from models.core.chart import DAY, Chart, Finding, Result
 from models.core.explainer import Conclusion, Explainer
 from models.kawasaki import labs
-from models.kawasaki.illness import events_since, illness_of
+from models.kawasaki.illness import events_since, illness_of, last_fever
 from models.kawasaki.parameters import LABS
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ class KawasakiExplainer(Explainer["Kawasaki"]):
         return replace(model.score([typed])[0], rules=assessment.rules)
 
     def conclusion(self, assessment: Assessment) -> Conclusion:
+        echo = assessment.inputs.get("coronary_abnormality")
+        if echo and echo.value and assessment.result == "high":
+            return Conclusion("A positive echocardiogram makes the result high. The advice depends on fever.")
         if "tiers" in assessment.facts and {*LABS} <= {*assessment.missing}:
             tier = _tier(assessment, "clinical")
             return Conclusion(f"The clinical score is {tier}. Signs alone do not rule Kawasaki disease out.")
@@ -59,5 +62,11 @@ class KawasakiExplainer(Explainer["Kawasaki"]):
             remedy = "withdraw it" if used.entered_by else "correct it in the EHR"
             return f"A positive echocardiogram outranks a later normal one. If it was wrong, {remedy}."
         if name == "fever" and any(it.source == used.source for it in chart.results.get("temperature", ())):
-            return f"A raised temperature in the last {self.model.p.fever_hours:g} hours outranks it."
+            said = f"A raised temperature in the last {self.model.p.fever_hours:g} hours outranks it"
+            fever = last_fever(chart, self.model.p)
+            return (
+                said
+                + " in the score, but the advice takes the fever as over" * bool(fever and fever.ended)
+                + "."
+            )
         return ""

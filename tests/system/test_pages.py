@@ -190,7 +190,7 @@ def test_chart_text_stays_text(service):
     sodium["valueQuantity"] |= {"unit": markup, "code": markup}
     page = opened(service, patient, "cirrhosis", user=markup)
     assert "Set aside Sodium:" in page.text
-    assert page.text.count("<img src=x>") == 2
+    assert page.text.count("<img src=x>") == 3  # the user, and the unit under the advice and Set aside
     assert not page.find("img", src="x")
 
 
@@ -387,6 +387,10 @@ def test_a_restart_keeps_unread_units_and_hides_a_model_now_silent(tmp_path, pos
         export = http.post("/worklist/export", data=page.values).text
         assert patient.id not in page.text + export + site.cds("worklist").stdout
         assert http.get("/worklist/1").status_code == 404
+
+        assert site.call(made_up("hypercalcaemia")).json()["cards"] == []
+        wait_for(lambda: "The model was silent 1" in Document(http.get("/monitoring")).text)
+        assert "Silent: it shows no cards 2 1" in Document(http.get("/monitoring")).text  # assessed, fired
 
 
 LINEAR = """

@@ -126,7 +126,7 @@ def test_an_outranked_finding_says_so_and_keeps_its_answer(page, site):
     [card] = site.call(patient, "patient-view", "Practitioner/ben").json()["cards"]
     assert "**Entered by hand:** oral changes, no (Practitioner/test)." in card["detail"]
     page.goto(card["links"][0]["url"])
-    assert "Fever: no. A raised temperature in the last 24 hours outranks it." in said(page)
+    assert "Fever: no. A raised temperature in the last 24 hours outranks it in the score, but" in said(page)
     for finding in ("Fever", "Positive echocardiogram"):
         expect(page.get_by_role("group", name=finding).get_by_label("No", exact=True)).to_be_checked()
     enter(page, {"Fever": "Yes"})
@@ -173,6 +173,9 @@ def test_words_and_numbers_agree_and_rules_name_their_sources(page, site):
     assert "11.6 mg/dL assumed upper limit 10.4 mg/dL" in explained(
         page, site, made_up("hypercalcaemia"), "hypercalcaemia"
     )
+    row = page.locator(".inputs tr:has(.limit)").first
+    limit, source = (row.locator(it).bounding_box() for it in (".limit", "small"))
+    assert limit["y"] + limit["height"] <= source["y"] + 1 or limit["x"] >= source["x"] + source["width"]
     text = calculate(page, "kidney", MAN | {"Creatinine": 1})
     assert "Risk 2%: low risk of kidney injury." in text
     assert "Constant −6.00 Score −4.00" in text and "−0.00" not in text

@@ -98,7 +98,8 @@ def test_from_an_order_to_monitoring(page):
     follow(page, "not yet fully examined")
     press(page, "Sign order")
     expect(page.get_by_role("status")).to_contain_text("No card.")
-    press(page, "Sign as your colleague, Clinician B")
+    press_twice(page, "Sign as your colleague, Clinician B")
+    come_back(page)
     expect(page.locator("#clinician")).to_have_text("Clinician B")
     expect(page.get_by_role("article")).to_contain_text("Critical")
 
@@ -149,7 +150,12 @@ def test_the_playground_shows_advice_beyond_the_scores(page):
 def test_a_calculator_keeps_each_users_values_through_back_and_reload(page, other):
     for user, bilirubin in ((page, "4.2"), (other, "1")):
         user.goto("/calculators/cirrhosis")
-        for name, value in {"Age": "50", "Bilirubin": bilirubin, "Creatinine": "1.9", "INR": "1.2"}.items():
+        for name, value in {
+            "Age Required": "50",
+            "Bilirubin": bilirubin,
+            "Creatinine": "1.9",
+            "INR": "1.2",
+        }.items():
             user.get_by_role("textbox", name=name, exact=True).fill(value)
     press_twice(page, "Calculate")
     press(other, "Calculate")
@@ -167,7 +173,7 @@ def test_a_calculator_by_keyboard(page):
     page.goto("/calculators")
     check(page)
     follow(page, "Cirrhosis")
-    for name, value in {"Age": "50", "Bilirubin": "4.2", "Creatinine": "1.9", "INR": "120"}.items():
+    for name, value in {"Age Required": "50", "Bilirubin": "4.2", "Creatinine": "1.9", "INR": "120"}.items():
         page.get_by_role("textbox", name=name, exact=True).focus()
         page.keyboard.type(value)
     with page.expect_navigation():

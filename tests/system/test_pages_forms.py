@@ -112,6 +112,7 @@ def test_stopping_a_card_and_the_ways_back(site, nurse):
         page.goto("/worklist/findings")
         page.get_by_label("Patient id").fill(patient.id)
         press_twice(page, "Find")
+        come_back(page)
     check(ben)
     press_twice(ben, "Withdraw")
     press(ana, "Withdraw")
@@ -173,6 +174,28 @@ def test_marks(site, nurse):
         "select marked_by, followed_up, note from follow_up where patient = %s order by marked_at", who
     )
     assert marks == [("ana", True, "Rang <b>True"), ("ana", False, ""), ("ben", True, "Seen in clinic")]
+
+
+def test_findings_on_a_worklist_entry(site, nurse):
+    patient = made_up("cirrhosis")
+    put_on_worklist(site, patient, "cirrhosis")
+    ana, ben = nurse("ana"), nurse("ben")
+    for page, grade in ((ana, "2"), (ben, "3")):
+        page.get_by_label("Level").select_option("warning")
+        press(page, "Apply")
+        follow(page, "Needs a look")
+        page.get_by_label("Ascites grade").select_option(grade)
+        expect(page.locator(".stale")).to_have_count(0)
+    press_twice(ana, "Save findings")
+    expect(ana.get_by_text("Saved 1 finding, as entered by ana.")).to_be_in_viewport()
+    come_back(ana)
+    press_twice(ben, "Save findings")
+    expect(ben.get_by_role("alert")).to_contain_text("2, by ana")
+    come_back(ben)
+    assert entered(site, patient) == [(2, "ana")]
+    follow(ana, "Worklist")
+    expect(ana.get_by_label("Level")).to_have_value("warning")
+    expect(ana.get_by_text("Findings were entered since")).to_be_visible()
 
 
 def test_search_and_export(site, nurse):

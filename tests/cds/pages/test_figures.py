@@ -41,9 +41,25 @@ def test_group_a_s_typical_patient_is_drawn_at_its_centre():
 
 
 def test_an_equivocal_result_is_not_given_the_nearest_group():
-    found = (report("hypercalcaemia", **GROUP_A | {"chloride": it}) for it in range(106, 90, -1))
+    # Phosphate draws a line from A across its overlap with C.
+    found = (report("hypercalcaemia", **GROUP_A | {"phosphate": it / 10}) for it in range(24, 60))
     [figure] = next(it for it in found if it.result == "Equivocal").figures
     assert figure.caption.startswith("The patient lies inside circles of both kinds")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "result", "note"),
+    [
+        # Bilirubin 1, albumin 2, INR 1 and ascites 2 or 3; encephalopathy adds 1 to 3. Class C is from 10.
+        ({"ascites": True}, "Intermediate", "Class B or C. The tier assumes no hepatic encephalopathy"),
+        ({"ascites": True, "encephalopathy_grade": 0}, "Intermediate", "Class B"),
+        ({"encephalopathy_grade": 0}, "Low", "Class A or B. The tier assumes no ascites"),
+    ],
+)
+def test_a_tier_names_the_unrecorded_sign_that_could_raise_it(inputs, result, note):
+    labs = {"bilirubin_total": 1.6, "inr": 1.1, "albumin": 3.2, "sodium": 138, "creatinine": 0.9}
+    shown = report("cirrhosis", cirrhosis=True, **labs, **inputs)
+    assert (shown.result, *(it[2] for it in shown.scores if it[0] == "Child-Pugh")) == (result, note)
 
 
 def test_a_rule_that_is_turned_off_speaks_before_a_low_result():
