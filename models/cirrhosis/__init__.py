@@ -30,10 +30,10 @@ _BY_LEVERAGE = (
     "inr",
     "bilirubin_total",
     "creatinine",
+    "variceal_rebleeding",
     "dialysis",
     "sodium",
     "albumin",
-    "variceal_rebleeding",
     "sex",
     *SIGNS.values(),
 )

@@ -1,6 +1,7 @@
 import pytest
 
 from models.catalogue import shipped
+from models.core.advice import advise
 from tests.models.charts import chart, finding
 from tests.models.rule_cases import case, check, untested
 
@@ -102,6 +103,11 @@ CASES = NEEDS_ATTENTION + BEING_SIGNED + LEFT_OPEN + CONTEXT
 @pytest.mark.parametrize("one", CASES)
 def test_the_card(one):
     check(MODEL, one, age=3)
+
+
+def test_a_lower_pressure_ranks_higher():
+    charts = [chart(age=3, systolic_pressure=it, **febrile(5, 2)) for it in (72, 55)]
+    assert [advise(it).severity for it in MODEL.assess(charts)] == [50 + 90 - 72, 50 + 90 - 55]
 
 
 def test_every_rule_has_a_case():
