@@ -24,7 +24,7 @@ class Admission:
         self.pending = self._bytes = 0
         self._cost = 0.0  # a moving average of CPU seconds for each admitted call
         self._cpu = 0.0
-        self._turn_began: float | None = None
+        self._line = asyncio.Lock()
         self._refusing_until = 0.0
 
     def enter(self, size: int) -> None:
@@ -47,12 +47,15 @@ class Admission:
         before, self._cpu = self._cpu, time.thread_time()
         self._cost += _SMOOTHING * (self._cpu - before - self._cost)
 
-    def keep_pace(self) -> None:
-        """Call before costly work. A burst can fill one turn of the loop before its cost is known."""
-        if self._turn_began is None:
-            self._turn_began = time.monotonic()
-            asyncio.get_running_loop().call_soon(self._end_turn)
-        self._refuse_past_budget(time.monotonic() - self._turn_began)
+    async def take_turn(self) -> None:
+        """Await before costly work, so that the event loop sends and receives between one call and the next.
+
+        Otherwise it reads a whole burst while the workers stand idle, and then stands idle itself.
+        """
+        began = time.monotonic()
+        async with self._line:
+            await asyncio.sleep(0)
+        self._refuse_past_budget(time.monotonic() - began)  # a burst can come before its cost is known
 
     def pause_before_refusing(self, size: int) -> float:
         """None, until there is a flood. Then its senders are kept waiting, with nothing read."""
@@ -66,6 +69,3 @@ class Admission:
     def _refuse_past_budget(self, seconds: float) -> None:
         if seconds > self._budget and self.pending >= ALWAYS_ADMITTED:
             raise Refusal(503, OVERLOADED)
-
-    def _end_turn(self) -> None:
-        self._turn_began = None

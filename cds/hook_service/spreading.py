@@ -33,7 +33,7 @@ class Spreader:
                     async with asyncio.timeout_at(deadline + service.fetch_seconds):
                         return await reader.answer(asked, body, deadline)
             if len(body) <= LARGE_BYTES:
-                service.admission.keep_pace()
+                await service.admission.take_turn()
                 return await answer(service, asked, body, deadline)
         return await self._answer_large(asked, body)
 
