@@ -7,8 +7,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from hooks.cards import UNCHECKED_TOPIC, levels_in
 from models.core.assessment import URGENCY
 
-Counts = list[tuple[str, dict[str, str], float]]
-
 
 class Metrics:
     def __init__(self) -> None:
@@ -50,19 +48,3 @@ class Metrics:
     def count_cards(self, response: bytes) -> None:
         for model, level in levels_in(response):
             self.cards.labels(model, level).inc()
-
-    def counts(self) -> Counts:
-        return [
-            (name, sample.labels, sample.value)
-            for name, metric in vars(self).items()
-            if isinstance(metric, Counter)
-            for family in metric.collect()
-            for sample in family.samples
-            if sample.name.endswith("_total") and sample.value
-        ]
-
-    def add(self, counts: Counts) -> None:
-        """What another process counted."""
-        for name, labels, value in counts:
-            counter = getattr(self, name)
-            (counter.labels(**labels) if labels else counter).inc(value)

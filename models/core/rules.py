@@ -7,7 +7,7 @@ function says whether the rule holds; all else is in the row.
 import hashlib
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any, Generic, Literal, TypeVar
@@ -94,6 +94,7 @@ class RuleTable:
     def __init__(self, rules: Iterable[tuple[Rule, Condition]]) -> None:
         self.rows = list(rules)
         self.rules = {rule.id: rule for rule, _ in self.rows}
+        self._bound = [(rule, partial(condition, **rule.limits)) for rule, condition in self.rows]
         self.shared = frozenset(it.id for it in self.rules.values() if it.shared and it.urgency != "note")
         self._is_reranked = any(it.shipped_urgency not in (None, it.urgency) for it in self.rules.values())
         plain = msgspec.to_builtins(self.rules, enc_hook=dict)
@@ -102,11 +103,12 @@ class RuleTable:
     def run(self, case: Case[Any]) -> list[Fired]:
         fired: list[Fired] = []
         taken: set[str] = set()
-        for rule, condition in self.rows:
-            if taken and (rule.group in taken or not taken.isdisjoint(rule.unless)):
+        signed = {it.order for it in case.drafts}
+        for rule, condition in self._bound:
+            if rule.group in taken or (rule.unless and not taken.isdisjoint(rule.unless)):
                 continue
-            drafts = tuple(it for it in case.drafts if it.order in rule.signing) if rule.signing else ()
-            if (drafts or not rule.signing) and (match := condition(case, **rule.limits)):
+            if not (rule.signing and signed.isdisjoint(rule.signing)) and (match := condition(case)):
+                drafts = tuple(it for it in case.drafts if it.order in rule.signing)
                 taken |= {rule.id, rule.group or rule.id}
                 fired.append(_fire(rule, match, case, drafts))
         return self._in_shipped_order(fired) if self._is_reranked else fired
