@@ -98,6 +98,9 @@ def test_a_new_result_is_scored_written_back_and_withdrawn(site, hapi):
 
         httpx.delete(f"{hapi.base}/Observation/{patient.resources[-1]['id']}").raise_for_status()
         wait_for(lambda: site.levels(patient) == {"hypercalcaemia": "info"})
+
+        elsewhere = site.cds("subscribe", hapi.base, "--service", f"{site.url}/x", "--remove", check=False)
+        assert (elsewhere.returncode, "still sends results" in elsewhere.stderr) == (1, True)
     finally:
         site.cds("subscribe", hapi.base, "--service", site.url, "--remove")
     assert "entry" not in hapi.search(f"Subscription?url={site.url}/fhir-notifications")

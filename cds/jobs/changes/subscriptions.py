@@ -86,15 +86,23 @@ def unsubscribe(runtime: Runtime, server: str, endpoint: str) -> int:
     """Our side stops first, whatever the server then says. Returns how many Subscriptions were deleted."""
     with runtime.database.connection() as connection:
         changes.set_subscribed(connection, server, False)
-        if not changes.set_secret(connection, server, None):
-            return 0
-    return _calling(
-        runtime,
-        server,
-        lambda connection: wait(
-            _delete(ThrottledClient(runtime, connection, server, _SCOPES, urgent=True), endpoint)
-        ),
-    )
+        had_any = changes.set_secret(connection, server, None)
+
+    def calls(connection: Connection) -> int:
+        return wait(_delete(ThrottledClient(runtime, connection, server, _SCOPES, urgent=True), endpoint))
+
+    try:
+        deleted = _calling(runtime, server, calls)  # also with no secret: an earlier try may have failed
+    except LabcardsError:
+        if had_any:
+            raise
+        return 0
+    if had_any and not deleted:
+        raise LabcardsError(
+            f"Labcards has stopped, but no Subscription to {endpoint} was found. If they were made for "
+            "another address, the server still sends results there: run this again with --service URL."
+        )
+    return deleted
 
 
 def _subscription(criteria: str, endpoint: str, authorization: str) -> bytes:
