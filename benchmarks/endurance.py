@@ -21,8 +21,11 @@ from models.describe import table
 MAX_CONNECTIONS = 900  # inside the usual limit of 1,024 open files
 
 
-async def offer(url, bodies, rate, seconds):
-    """Send at a fixed rate, whatever comes back, as many clinicians would. wrk slows when its server does."""
+async def offer(url, bodies, rate, seconds, spare):
+    """Send at a fixed rate, whatever comes back, as many clinicians would. wrk slows when its server does.
+
+    A refused body joins the `spare` ones, or making new ones would hold up the sender.
+    """
     address, idle, latencies, calls = urlsplit(url), [], defaultdict(list), set()
 
     async def call(body):
@@ -40,6 +43,8 @@ async def offer(url, bodies, rate, seconds):
             outcome, head = "The connection was closed", b"connection: close"
         else:
             outcome = "200" if head[9:12] == b"200" else f"{head[9:12].decode()} {text.decode()[10:60]}"
+        if outcome != "200":
+            spare.append(body)
         latencies[outcome].append(1000 * (time.monotonic() - began))
         writer.close() if b"connection: close" in head else idle.append((reader, writer))
 
@@ -48,7 +53,7 @@ async def offer(url, bodies, rate, seconds):
         for _ in range(int(elapsed * rate) - due):
             due += 1
             if len(calls) < MAX_CONNECTIONS:
-                calls.add(task := asyncio.create_task(call(next(bodies))))
+                calls.add(task := asyncio.create_task(call(spare.pop() if spare else next(bodies))))
                 task.add_done_callback(calls.discard)
         await asyncio.sleep(0.002)
     await asyncio.gather(*calls)
@@ -83,16 +88,11 @@ def apart(service):
 
 
 def overload(service, requests, seconds):
-    run = wrk(service.url + HOOK, requests, 16, 5)
+    run = wrk(service.url + HOOK, requests, 16, seconds)
     capacity = run["requests"] / run["seconds"]
-    # Made beforehand, or the sender could not keep up. Repeats earn no card, and cost as much to assess.
-    pool = bodies_from(requests, "overload")
-    made = [next(pool) for _ in range(200)]
-    bodies = (made[number % len(made)] for number in range(10**9))
-    before = service.megabytes()
-    began = time.monotonic()
-    latencies = uvloop.run(offer(service.url, bodies, 10 * capacity, seconds))
-    seconds = time.monotonic() - began
+    bodies, before = bodies_from(requests, requests.stem), service.megabytes()
+    spare = [next(bodies) for _ in range(MAX_CONNECTIONS)]
+    latencies = uvloop.run(offer(service.url, bodies, 10 * capacity, seconds, spare))
     rows = [
         [
             status,
@@ -115,7 +115,7 @@ def overload(service, requests, seconds):
 def soak(service, requests, minutes, rate=100, parts=10):
     bodies, rows = bodies_from(requests, "soak"), []
     for part in range(1, parts + 1):
-        latencies = uvloop.run(offer(service.url, bodies, rate, 60 * minutes / parts))
+        latencies = uvloop.run(offer(service.url, bodies, rate, 60 * minutes / parts, []))
         family = service.family()
         python = [member for member in family if "cds" in member.cmdline()]
         redis = [member for member in family if member.name().startswith("redis")]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 
 from cds.hook_service.request_body import MAX_BODY_BYTES
 from hooks.wire import LARGE_BYTES, Refusal
@@ -12,8 +13,8 @@ ALWAYS_ADMITTED = 18  # with fewer calls in hand, slowness means large charts an
 WORK_IN_HAND = 0.4  # the share of the deadline that the calls in hand may need of this process's CPU
 _SMOOTHING = 0.02
 # A refusal costs CPU too, and so does reading past its body. These are about a tenth of a core.
-REFUSALS_A_SECOND, REFUSED_BYTES_A_SECOND = 1_000, 200 * 2**20
-LONGEST_PAUSE = 1.0  # seconds
+REFUSALS_A_SECOND, REFUSED_BYTES_A_SECOND = 400, 200 * 2**20
+LONGEST_PAUSE = 3.0  # seconds
 
 OVERLOADED = "Labcards is overloaded, and checked nothing for this patient. Try again."
 
@@ -24,13 +25,15 @@ class Admission:
         self.pending = self._bytes = 0
         self._cost = 0.0  # a moving average of CPU seconds for each admitted call
         self._cpu = 0.0
-        self._line = asyncio.Lock()
+        self._line, self._arrivals = asyncio.Lock(), deque[float]()
         self._refusing_until = 0.0
 
     def enter(self, size: int) -> None:
         if self.pending >= self._max_pending:
             raise Refusal(503, OVERLOADED)
-        self._refuse_past_budget(self.pending * self._cost)
+        # Refusing here, well before `take_turn` would, spares reading the body.
+        waited = time.monotonic() - self._arrivals[0] if self._arrivals else 0
+        self._refuse_past_budget(max(self.pending * self._cost, 2 * waited))
         self.grow(0, size)
         if not self.pending:
             self._cpu = time.thread_time()
@@ -52,13 +55,16 @@ class Admission:
 
         Otherwise it reads a whole burst while the workers stand idle, and then stands idle itself.
         """
-        began = time.monotonic()
-        async with self._line:
-            await asyncio.sleep(0)
+        self._arrivals.append(began := time.monotonic())
+        try:
+            async with self._line:
+                await asyncio.sleep(0)
+        finally:
+            self._arrivals.popleft()
         self._refuse_past_budget(time.monotonic() - began)  # a burst can come before its cost is known
 
     def pause_before_refusing(self, size: int) -> float:
-        """None, until there is a flood. Then its senders are kept waiting, with nothing read."""
+        """None, until there is a flood. Then its senders are kept waiting."""
         now, share = time.monotonic(), 1 / REFUSALS_A_SECOND + size / REFUSED_BYTES_A_SECOND
         self._refusing_until = max(self._refusing_until, now - 1) + share
         if self._refusing_until < now + LONGEST_PAUSE:

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import Message
+from starlette.types import Message, Receive
 
 from cds.hook_service.admission import LONGEST_PAUSE, OVERLOADED
 from cds.hook_service.answering import Asked
@@ -96,10 +97,8 @@ def _endpoint(service: Service, name: str, handle: Handler) -> Callable[[Request
         try:
             admission.enter(size)
         except Refusal:
-            await asyncio.sleep(pause := admission.pause_before_refusing(size))
-            if pause < LONGEST_PAUSE or size < _WORTH_A_CONNECTION:
-                raise
-            raise _Flood from None
+            await _hold(receive, size, admission.pause_before_refusing(size))
+            raise
         try:
             deadline = asyncio.get_running_loop().time() + service.seconds
             return await handle(service, request, await service.clients.identify(request, deadline), deadline)
@@ -107,6 +106,19 @@ def _endpoint(service: Service, name: str, handle: Handler) -> Callable[[Request
             admission.leave(size)
 
     return endpoint
+
+
+async def _hold(receive: Receive, size: int, pause: float) -> None:
+    """Keep a refused call waiting. A short body is thrown away meanwhile, and a long one left unread."""
+    if size >= _WORTH_A_CONNECTION:
+        await asyncio.sleep(pause)
+        if pause == LONGEST_PAUSE:
+            raise _Flood
+    elif pause:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause):
+                while (await receive())["type"] != "http.disconnect":
+                    pass
 
 
 def _error(status: int, message: str) -> Response:

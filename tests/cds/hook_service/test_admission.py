@@ -1,3 +1,7 @@
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+
 import pytest
 
 from cds.hook_service import admission
@@ -33,6 +37,29 @@ def test_only_a_flood_waits_for_its_refusals(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 100.0)
     gate = Admission(max_pending=256, deadline=0.5)
     pauses = [gate.pause_before_refusing(0) for _ in range(3000)]
-    assert (pauses[990], round(pauses[1499], 3), pauses[-1]) == (0, 0.5, 1)
-    monkeypatch.setattr("time.monotonic", lambda: 102.0)
+    assert (pauses[390], round(pauses[599], 3), pauses[-1]) == (0, 0.5, 3)
+    monkeypatch.setattr("time.monotonic", lambda: 104.0)
     assert gate.pause_before_refusing(31 * 2**20) == 0
+
+
+def test_the_loop_turns_between_the_calls_of_a_burst_and_a_long_line_refuses_more(monkeypatch):
+    """Each call takes 30 ms. The eighth has waited 210 ms, and newcomers are refused from 100."""
+    clock, events = [0.0], []
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: clock[0], thread_time=float))
+    gate = Admission(max_pending=256, deadline=0.5)
+
+    async def call():
+        gate.enter(1)
+        await gate.take_turn()
+        events.append("read")
+        asyncio.get_running_loop().call_soon(events.append, "sent")
+        clock[0] += 0.03
+        with suppress(Refusal):
+            gate.enter(1)
+            events.append("admitted")
+
+    async def burst():
+        return await asyncio.gather(*(call() for _ in range(30)), return_exceptions=True)
+
+    assert [isinstance(it, Refusal) for it in asyncio.run(burst())] == [False] * 7 + [True] * 23
+    assert events == ["read", "admitted", "sent"] * 3 + ["read", "sent"] * 4
