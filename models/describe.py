@@ -1,5 +1,6 @@
 """Model cards as Markdown. `python -m models.describe > docs/models.md` rewrites the page."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from math import inf
@@ -9,7 +10,7 @@ from models.core.chart import DAY
 from models.core.model import Model
 from models.core.rules import Rule
 from models.core.thresholds import BY_NAME, measures_of, units_in
-from models.core.vocabulary import ANALYTES, ORDERS, label
+from models.core.vocabulary import ANALYTES, ORDERS
 
 _INTRODUCTION = """\
 # The models
@@ -18,7 +19,7 @@ None of these models is clinically validated for use at your site, and no clinic
 Their cards advise; they never rule a disease out. [Validation](validation.md) has what was measured.
 
 A **gate** input decides whether a model applies, a **score** input moves its result, and **context** adds
-to the advice. A missing input is scored over the `usual` range of that model's patients, or else over all
+to the advice. An input with no unit is a finding: yes or no. A missing input is scored over the `usual` range of that model's patients, or else over all
 that is possible. A finding that is not recorded is unknown, unless a parameter says otherwise.
 
 Advice is a table of **rules**, tried from the top. The most urgent rule that holds leads the card, and of
@@ -36,6 +37,7 @@ filled in from the chart. Most guidelines were read in excerpts or secondary cop
 
 `cds models show MODEL` prints one of these cards, and `python -m models.describe` prints this page."""
 
+_ROLES = ("gate", "score", "context")
 _LONGEST_VALUE = 600  # characters: a tree ensemble's nodes are not for reading
 
 
@@ -77,7 +79,7 @@ def _blocks(model: Model, heading: str) -> Iterator[str]:
     yield f"{heading}# Limits"
     yield "\n".join(f"- {limit}" for limit in card.limits)
     yield f"{heading}# Inputs"
-    yield table(("Input", "Name", "Unit", "Role", "Looks back"), _input_rows(model))
+    yield table(("Role", "Looks back", "Inputs"), _input_rows(model))
     yield f"{heading}# Parameters"
     yield table(
         ("Parameter", "Value", "Unit", "Grade", "Meaning and source"),
@@ -120,18 +122,13 @@ def _rule_row(rule: Rule, model: Model) -> tuple[str, ...]:
 
 
 def _input_rows(model: Model) -> Iterator[tuple[str, ...]]:
+    alike = defaultdict(list)
     for name, seconds in model.windows.items():
-        unit = ANALYTES[name].unit if name in ANALYTES else "yes or no"
-        role = min(
-            (it.role for it in model.all_inputs if it.name == name), key=("gate", "score", "context").index
-        )
-        yield (
-            label(name),
-            f"`{name}`",
-            unit,
-            role,
-            "any time" if seconds == inf else f"{seconds / DAY:.0f} days",
-        )
+        role = min(_ROLES.index(it.role) for it in model.all_inputs if it.name == name)
+        unit = f" ({ANALYTES[name].unit or 'a number'})" if name in ANALYTES else ""
+        alike[role, seconds].append(f"`{name}`{unit}")
+    for (role, seconds), names in sorted(alike.items()):
+        yield _ROLES[role], "any time" if seconds == inf else f"{seconds / DAY:.0f} days", ", ".join(names)
 
 
 def _abridged(value: object) -> str:

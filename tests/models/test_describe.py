@@ -14,4 +14,4 @@ def test_the_page_is_current():
 def test_a_card_shows_a_sites_own_value_and_the_window_that_follows():
     text = describe(shipped({"varices": {"platelet_days": 200}})["varices"])
     assert "| `platelet_days` | 200 | days | assumed | Set by this site. |" in text
-    assert "| Platelets | `platelets` | 10³/µL | score | 200 days |" in text
+    assert "| score | 200 days | `platelets` (10³/µL) |" in text
