@@ -19,8 +19,9 @@ None of these models is clinically validated for use at your site, and no clinic
 Their cards advise; they never rule a disease out. [Validation](validation.md) has what was measured.
 
 A **gate** input decides whether a model applies, a **score** input moves its result, and **context** adds
-to the advice. An input with no unit is a finding: yes or no. A missing input is scored over the `usual` range of that model's patients, or else over all
-that is possible. A finding that is not recorded is unknown, unless a parameter says otherwise.
+to the advice. An input with no unit is a finding: yes or no. A missing input is scored over the `usual` range
+of that model's patients, or else over all that is possible. A finding that is not recorded is unknown,
+unless a parameter says otherwise.
 
 Advice is a table of **rules**, tried from the top. The most urgent rule that holds leads the card, and of
 equals the first. The others each add a line. A **note** raises no card. Of one **group**, only the first to

@@ -21,19 +21,20 @@ OVERLOADED = "Labcards is overloaded, and checked nothing for this patient. Try 
 
 class Admission:
     def __init__(self, max_pending: int, deadline: float) -> None:
-        self._max_pending, self._budget = max_pending, WORK_IN_HAND * deadline
+        self._max_pending, self._deadline, self._budget = max_pending, deadline, WORK_IN_HAND * deadline
         self.pending = self._bytes = 0
         self._cost = 0.0  # a moving average of CPU seconds for each admitted call
         self._cpu = 0.0
         self._line, self._arrivals = asyncio.Lock(), deque[float]()
-        self._refusing_until = 0.0
+        self._line_formed = self._refusing_until = 0.0
 
     def enter(self, size: int) -> None:
         if self.pending >= self._max_pending:
             raise Refusal(503, OVERLOADED)
-        # Refusing here, well before `take_turn` would, spares reading the body.
-        waited = time.monotonic() - self._arrivals[0] if self._arrivals else 0
-        self._refuse_past_budget(max(self.pending * self._cost, 2 * waited))
+        self._refuse_past_budget(self.pending * self._cost)
+        # A line that has stood for a whole deadline is no mere stall. Refusing here spares reading the body.
+        if self._arrivals and (now := time.monotonic()) - self._line_formed > self._deadline:
+            self._refuse_past_budget(2 * (now - self._arrivals[0]))
         self.grow(0, size)
         if not self.pending:
             self._cpu = time.thread_time()
@@ -55,13 +56,18 @@ class Admission:
 
         Otherwise it reads a whole burst while the workers stand idle, and then stands idle itself.
         """
-        self._arrivals.append(began := time.monotonic())
+        began = time.monotonic()
+        if not self._arrivals:
+            self._line_formed = began
+        self._arrivals.append(began)
         try:
             async with self._line:
                 await asyncio.sleep(0)
         finally:
             self._arrivals.popleft()
-        self._refuse_past_budget(time.monotonic() - began)  # a burst can come before its cost is known
+        # A burst can come before its cost is known.
+        if time.monotonic() - began > self._deadline and self.pending >= ALWAYS_ADMITTED:
+            raise Refusal(503, OVERLOADED)
 
     def pause_before_refusing(self, size: int) -> float:
         """None, until there is a flood. Then its senders are kept waiting."""

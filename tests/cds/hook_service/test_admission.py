@@ -43,7 +43,7 @@ def test_only_a_flood_waits_for_its_refusals(monkeypatch):
 
 
 def test_the_loop_turns_between_the_calls_of_a_burst_and_a_long_line_refuses_more(monkeypatch):
-    """Each call takes 30 ms. The eighth has waited 210 ms, and newcomers are refused from 100."""
+    """Each call takes 30 ms, so the line has stood for 510 ms after the 17th."""
     clock, events = [0.0], []
     monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: clock[0], thread_time=float))
     gate = Admission(max_pending=256, deadline=0.5)
@@ -61,5 +61,5 @@ def test_the_loop_turns_between_the_calls_of_a_burst_and_a_long_line_refuses_mor
     async def burst():
         return await asyncio.gather(*(call() for _ in range(30)), return_exceptions=True)
 
-    assert [isinstance(it, Refusal) for it in asyncio.run(burst())] == [False] * 7 + [True] * 23
-    assert events == ["read", "admitted", "sent"] * 3 + ["read", "sent"] * 4
+    assert [isinstance(it, Refusal) for it in asyncio.run(burst())] == [False] * 17 + [True] * 13
+    assert events == ["read", "admitted", "sent"] * 16 + ["read", "sent"]
