@@ -4,14 +4,16 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
-from itertools import chain
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
-from cds.files.blocks import Block
+from cds.files.blocks import BLOCK_BYTES, Block
 from cds.files.pipeline import FileJob, Run, Scoring
 from cds.files.site import site_models, site_reader
+from cds.files.spool import batched
 from cds.problems import Problem
 from cds.scoring.evaluate import ModelResult
 from fhir_mappings.as_of import When, parse_each
@@ -135,12 +137,18 @@ def outputs_of(
     items: Iterable[object] = [source]
     if isinstance(source, Iterable) and not isinstance(source, str | bytes | Mapping):
         items = source
-    paths, blocks = [], []
+    paths, dicts = [], []
     for number, item in enumerate(items, 1):
         if isinstance(item, str | os.PathLike):
             paths.append(item)
         else:
-            blocks.append(_block(f"item {number}", item))
+            dicts.append(_block(number, item))
+    blocks = [it for it in dicts if it.kind != "lines"]
+    # Results are read in bulk, as from a file. A run of them keeps its items' numbers as its lines'.
+    results = enumerate(it for it in dicts if it.kind == "lines")
+    for _, unbroken in groupby(results, lambda it: it[1].line - it[0]):
+        for some in batched((it for _, it in unbroken), lambda it: len(it.data), BLOCK_BYTES):
+            blocks.append(replace(some[0], data=b"\n".join(it.data for it in some)))
     run = Run(paths, blocks, processes=processes, strict=problems is None)
     outputs = run.outputs(job)
     first = next(outputs, None)
@@ -151,10 +159,13 @@ def outputs_of(
     return iter(()) if first is None else chain([first], outputs)
 
 
-def _block(name: str, item: object) -> Block:
+def _block(number: int, item: object) -> Block:
     if not isinstance(item, Mapping):
         raise LabcardsError(f"Expected a path or a FHIR resource as a dict, not {type(item).__name__}.")
     try:
-        return Block(name, 1, "document", msgspec.json.encode(dict(item)))
+        text = msgspec.json.encode(dict(item))
     except (TypeError, ValueError, RecursionError):
-        return Block(name, 0, "refused", b"", "it cannot be written as JSON")
+        return Block(f"item {number}", 0, "refused", b"", "it cannot be written as JSON")
+    if item.get("resourceType") == "Observation":
+        return Block("the list", number, "lines", text)
+    return Block(f"item {number}", 1, "document", text)

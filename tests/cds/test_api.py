@@ -67,6 +67,12 @@ def test_every_shape_of_file_gives_the_same_scores(tmp_path, shape, name):
     assert meld(cds.score(tmp_path, DAY)) == WARD_MELD
 
 
+@pytest.mark.parametrize("block_bytes", [1, 700, 2**20])
+def test_results_as_dicts_are_all_read_however_they_are_batched(monkeypatch, block_bytes):
+    monkeypatch.setattr("cds.api.BLOCK_BYTES", block_bytes)
+    assert meld(cds.score(ward(), DAY)) == meld(cds.score(ward()[::-1], DAY)) == WARD_MELD
+
+
 def test_a_patient_may_be_spread_over_files_and_dicts(tmp_path):
     *in_files, last, very_last = ward()
     for number, resource in enumerate(in_files):
